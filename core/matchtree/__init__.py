@@ -1,0 +1,1 @@
+"""Candidate retrieval by top-k search in a learned tree."""

@@ -1,0 +1,1 @@
+"""Thin commands, which import a process only when they run."""

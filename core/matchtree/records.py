@@ -1,0 +1,58 @@
+"""Plain values that pass from the store to the models. Times are Unix milliseconds."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+DAY_MS = 86_400_000
+DISLIKE = "dislike"
+
+ACTIVE_DAYS_KEPT = 128
+COMPANIONS_KEPT = 16
+
+Watermark = dict[str, str]
+"""A position in the log: the last stream id taken from each stream."""
+
+
+def tag_key(tag: str) -> str:
+    """The form in which two spellings of a tag are compared."""
+    folded = unicodedata.normalize("NFKC", tag).casefold()
+    return " ".join(unicodedata.normalize("NFKC", folded).split())
+
+
+@dataclass(frozen=True, slots=True)
+class UserRecord:
+    """A user's kept events as columns, oldest first, and how often they gave each tag, by `tag_key`."""
+
+    item_ids: Sequence[str] = ()
+    types: Sequence[str] = ()
+    times: Sequence[int] = ()
+    contexts: Sequence[Mapping[str, str] | None] = ()
+    tags: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class ItemRecord:
+    """What the shop last said of an item."""
+
+    item_id: str
+    categories: Sequence[str] = ()
+    tags: Sequence[str] = ()
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    title: str | None = None
+    image_url: str | None = None
+    available: bool = True
+    deleted: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ItemActivity:
+    """What users have done with an item, summed over all partitions. Days are `timestamp // DAY_MS`."""
+
+    item_id: str
+    users_by_day: Mapping[int, int] = field(default_factory=dict)
+    """Distinct users on each of its newest `ACTIVE_DAYS_KEPT` active days; dislikes do not count."""
+    tags: Mapping[str, int] = field(default_factory=dict)
+    """How often users gave it each tag, by `tag_key`."""
+    companions: Sequence[str] = ()
+    """Up to `COMPANIONS_KEPT` items that its first users touched just before it."""

@@ -1,0 +1,1 @@
+"""Models and search as plain computation: no Redis, no HTTP."""

@@ -1,0 +1,1 @@
+"""What both HTTP processes share: access, limits, errors, metrics and logs."""

@@ -1,0 +1,1 @@
+"""Takes events and items, and archives them. Never imports torch."""

@@ -1,0 +1,1 @@
+"""The targeting API: candidates from the active model and the live catalogue."""

@@ -1,0 +1,1 @@
+"""Turns the event log into validated, published models."""
