@@ -1,0 +1,97 @@
+"""Runs an application under uvicorn until a signal, then drains the requests in flight."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.config import STARTUP_FAILURE
+from uvicorn.supervisors import Multiprocess
+
+from matchtree.errors import InvalidInputError, MatchtreeError
+from matchtree.logs import configure_logging
+from matchtree.settings import Settings
+from matchtree.web.access import check_exposure
+from matchtree.web.app import create_app
+from matchtree.web.metrics import SHARED_FOLDER_VARIABLE
+from matchtree.web.protocol import BoundedHttp
+
+DRAIN_S = 20
+IDLE_CONNECTION_S = 75  # Longer than common proxies and clients keep theirs, so that they close first.
+
+
+@contextmanager
+def bound(settings: Settings, port: int) -> Iterator[socket.socket]:
+    """Take the port before anything slow starts, so that a busy one is reported at once."""
+    with socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET) as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind((settings.host, port))
+        except OSError as error:
+            raise InvalidInputError(
+                f"Cannot listen on {settings.host}, port {port}: {error.strerror}. "
+                "Choose another --port or --host."
+            ) from None
+        check_exposure(settings, listener.getsockname()[0])
+        yield listener
+
+
+def base_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def run_server(settings: Settings, listener: socket.socket, modules: Sequence[str], workers: int = 1) -> None:
+    """Serve the parts that each of `modules` makes with its `build`. Only workers import them."""
+    config = uvicorn.Config(
+        partial(_build_app if workers == 1 else _build_worker_app, settings, modules),
+        factory=True,
+        workers=workers,
+        http=BoundedHttp,
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=IDLE_CONNECTION_S,
+        timeout_graceful_shutdown=DRAIN_S,
+        timeout_worker_healthcheck=60,  # Importing torch can hold the interpreter for seconds.
+    )
+    logging.getLogger(__name__).info("Starting on %s.", base_url(listener))
+    if workers == 1:
+        uvicorn.Server(config).run([listener])
+        return
+    with tempfile.TemporaryDirectory(prefix="matchtree-metrics-") as folder:
+        os.environ[SHARED_FOLDER_VARIABLE] = folder
+        supervisor = Multiprocess(config, [listener])
+        supervisor.run()
+    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
+        raise MatchtreeError("A worker could not start; the log says why.")
+
+
+def _build_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
+    return create_app(settings, [import_module(module).build(settings) for module in modules])
+
+
+def _build_worker_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
+    configure_logging()
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    return _build_app(settings, modules)
+
+
+def _stop_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os.kill(os.getpid(), signal.SIGTERM)
