@@ -1,0 +1,73 @@
+"""Counts the lists that each model version served, so that events naming them give its hit rate."""
+
+import random
+import time
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from redis.exceptions import RedisError
+
+from matchtree.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from matchtree.store.live import LiveStore
+
+DAYS_KEPT = 60
+NO_MODEL = "none"
+REQUEST_ID_PATTERN = r"^(?<version>[0-9a-z-]+)\.(?<minute>[0-9]{1,10})\.[0-9a-f]{16}$"
+
+_MINUTES_A_DAY = 1440
+
+
+def current_minute() -> int:
+    return int(time.time()) // 60
+
+
+def new_request_id(version: str | None) -> str:
+    """Names the version and the minute, so that a later event is credited with no lookup."""
+    return f"{version or NO_MODEL}.{current_minute()}.{random.getrandbits(64):016x}"
+
+
+class ServedTally:
+    """Counts in memory, off Redis's path; `flush` adds the counts to one expiring hash a day."""
+
+    def __init__(self, store: "LiveStore") -> None:
+        self._store = store
+        self._unsent: Counter[tuple[str, int]] = Counter()
+
+    def add(self, version: str | None) -> None:
+        self._unsent[version or NO_MODEL, current_minute()] += 1
+
+    async def flush(self) -> None:
+        """While Redis is away the counts wait for the next call."""
+        sending, self._unsent = self._unsent, Counter()
+        pipeline = self._store.redis.pipeline(transaction=False)
+        for (version, minute), count in sending.items():
+            key = _key(minute // _MINUTES_A_DAY)
+            pipeline.hincrby(key, f"{version}.{minute}", count)
+            pipeline.expire(key, (DAYS_KEPT + 1) * 86_400)
+        try:
+            await pipeline.execute()
+        except (RedisError, OSError):
+            self._unsent.update(sending)
+
+    async def served_since(self, first_minute: int) -> Counter[str]:
+        """Lists served by each version, over all replicas."""
+        pipeline = self._store.redis.pipeline(transaction=False)
+        for day in range(first_minute // _MINUTES_A_DAY, current_minute() // _MINUTES_A_DAY + 1):
+            pipeline.hgetall(_key(day))
+        try:
+            days = await pipeline.execute()
+        except (RedisError, OSError) as error:
+            raise UnavailableError(f"Redis cannot be read: {error}") from error
+        served: Counter[str] = Counter()
+        for counts in days:
+            for field, count in counts.items():
+                version, _, minute = field.decode().partition(".")
+                if int(minute) >= first_minute:
+                    served[version] += int(count)
+        return served
+
+
+def _key(day: int) -> str:
+    return f"mt:served:{day}"

@@ -1,0 +1,52 @@
+"""A folder used only as an object store allows: files are made whole and once, never renamed or locked."""
+
+import os
+from contextlib import suppress
+from pathlib import PurePosixPath
+from typing import IO
+
+import fsspec
+
+from matchtree.errors import UnavailableError
+
+
+class Folder:
+    def __init__(self, location: str) -> None:
+        self._fs, self._root = fsspec.url_to_fs(location)
+
+    def names(self, below: str) -> list[str]:
+        try:
+            paths = self._fs.ls(f"{self._root}/{below}", detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(PurePosixPath(path).name for path in paths)
+
+    def open(self, name: str) -> IO[bytes]:
+        file: IO[bytes] = self._fs.open(f"{self._root}/{name}", "rb")
+        return file
+
+    def read(self, name: str) -> bytes:
+        with self.open(name) as file:
+            return file.read()
+
+    def create(self, name: str, content: bytes) -> bool:
+        """Write a new file through to the disk. False if the name is taken."""
+        path = f"{self._root}/{name}"
+        try:
+            self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+            with self._fs.open(path, "xb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            if isinstance(error, FileExistsError) and self._fs.exists(path):
+                return False
+            with suppress(OSError):
+                self._fs.rm_file(path)
+            raise UnavailableError(f"Cannot write {path}: {error.strerror}.") from error
+        return True
+
+    def remove(self, name: str) -> None:
+        """Remove a file, or a folder with all that is in it."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            self._fs.rm(f"{self._root}/{name}", recursive=True)
