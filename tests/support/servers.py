@@ -1,0 +1,101 @@
+"""The real command line, run as processes on loopback."""
+
+import os
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import orjson
+from pydantic import SecretStr
+
+MATCHTREE = [sys.executable, "-m", "matchtree"]
+
+
+def free_port():
+    """A port below the range of outgoing connections, which could otherwise take it meanwhile."""
+    while True:
+        port = random.SystemRandom().randrange(16_000, 32_000)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+
+
+def environment(settings=None):
+    """This process's variables, with `settings` in place of any MATCHTREE_* among them."""
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("MATCHTREE_")}
+    for name, field in type(settings).model_fields.items() if settings else ():
+        if (value := getattr(settings, name)) != field.default:
+            variables[f"MATCHTREE_{name.upper()}"] = _as_text(value)
+    return variables
+
+
+def _as_text(value):
+    if isinstance(value, tuple) and all(isinstance(each, SecretStr) for each in value):
+        return ",".join(map(_as_text, value))
+    if isinstance(value, dict | list | tuple):
+        return orjson.dumps(value).decode()
+    return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
+
+
+def wait_for(condition, seconds=120):
+    """The first true value of `condition()`; a server that is not listening yet counts as false."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(httpx.TransportError):
+            if value := condition():
+                return value
+        time.sleep(0.05)
+    raise AssertionError(f"still false after {seconds} s: {condition}")
+
+
+def run_command(settings, *words):
+    """Run a command that ends by itself, and return the finished process with its output."""
+    return subprocess.run(
+        [*MATCHTREE, *words], env=environment(settings), capture_output=True, text=True, timeout=300
+    )
+
+
+@contextmanager
+def started(command, env, **options):
+    """A process that is stopped when the block ends. `process.output()` is all that it has printed."""
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(command, env=env, stdout=log, stderr=subprocess.STDOUT, **options)
+        process.output = Path(log.name).read_text
+        try:
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(30)
+            finally:
+                process.kill()
+                print(process.output()[-4000:] if sys.exception() else "", end="")
+
+
+@contextmanager
+def client_of(process, port):
+    """A client for a server process, once that is ready. `client.process` is the process."""
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
+
+        def ready():
+            assert process.poll() is None, process.output()
+            return client.get("/readyz").is_success
+
+        wait_for(ready)
+        client.process = process
+        yield client
+
+
+@contextmanager
+def running(settings, command, *flags, port=None):
+    """Run `up`, `serve` or `features`, and yield a client for it."""
+    port = port or free_port()
+    words = [*MATCHTREE, command, "--port", str(port), *flags]
+    with started(words, environment(settings)) as process, client_of(process, port) as client:
+        yield client
