@@ -1,0 +1,60 @@
+# Example Prometheus alert rules. They expect a scrape job named `matchtree`; set the thresholds for your site.
+groups:
+  - name: matchtree
+    rules:
+      - alert: MatchtreeDown
+        expr: up{job="matchtree"} == 0
+        for: 2m
+        annotations:
+          summary: A server is not answering scrapes.
+
+      - alert: MatchtreeFailingRequests
+        expr: |
+          sum(rate(matchtree_request_seconds_count{status=~"5.."}[5m]))
+            / sum(rate(matchtree_request_seconds_count[5m])) > 0.01
+        for: 5m
+        annotations:
+          summary: Over 1% of requests fail. Redis is away or full, the log is behind, or load is being shed.
+
+      - alert: MatchtreeSlowCandidates
+        expr: |
+          histogram_quantile(0.99,
+            sum by (le) (rate(matchtree_request_seconds_bucket{route="/v1/candidates"}[5m]))) > 0.05
+        for: 10m
+        annotations:
+          summary: The slowest 1% of candidate requests take over 50 ms.
+
+      - alert: MatchtreeMostlyFallback
+        expr: |
+          sum(rate(matchtree_replies_total{source="popular"}[15m]))
+            / sum(rate(matchtree_replies_total[15m])) > 0.5
+        for: 30m
+        annotations:
+          summary: Most lists are popular items. No model is loaded, or users' events are not arriving.
+
+      - alert: MatchtreeShortLists
+        expr: sum(rate(matchtree_short_lists_total[15m])) / sum(rate(matchtree_replies_total[15m])) > 0.1
+        for: 30m
+        annotations:
+          summary: Over a tenth of lists have fewer than k items. Filters or availability leave too few.
+
+      - alert: MatchtreeLogBehind
+        expr: max(matchtree_log_lag_records) > 200000
+        for: 10m
+        annotations:
+          summary: The Parquet log is falling behind Redis, and writes will be refused. Check the disk.
+
+      - alert: MatchtreeModelStale
+        expr: time() - (matchtree_model_created_seconds > 0) > 2 * 86400
+        annotations:
+          summary: The served model is over two days old. Check the trainer, its gate and any pin or A/B test.
+
+      - alert: MatchtreeModelNotLoading
+        expr: increase(matchtree_model_load_failures_total[15m]) > 0
+        annotations:
+          summary: A routed version cannot be loaded, and the one before it is still serving.
+
+      - alert: MatchtreeModelRefused
+        expr: delta(matchtree_gate_results{outcome!="passed"}[6h]) > 0
+        annotations:
+          summary: The release gate refused a model. `matchtree models` gives the reason.
