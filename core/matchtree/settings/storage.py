@@ -8,3 +8,26 @@ class StorageSettings(BaseModel):
         None, description="Redis to use. Unset, matchtree runs its own in the data folder."
     )
     data_dir: Path = Field(Path("matchtree-data"), description="Holds the event log and the models.")
+    redis_timeout_s: float = Field(3, gt=0, description="Seconds to wait for Redis before answering 503.")
+    history_events: int = Field(1000, ge=1, le=10_000, description="Newest events that Redis keeps per user.")
+    user_tags: int = Field(1000, ge=1, le=10_000, description="Distinct tags counted per user.")
+    user_ttl_days: float = Field(
+        365, gt=0, le=36_500, description="Days after their last write that a user leaves Redis."
+    )
+    dedup_keys: int = Field(
+        10_000,
+        ge=1,
+        le=100_000,
+        description="Events per user still known as retries once out of the history.",
+    )
+    dedup_window_s: int = Field(86_400, ge=1, description="Seconds for which those events stay known.")
+    max_backlog: int = Field(
+        250_000, ge=1, description="Records that may wait for the log in one stream before writes get 503."
+    )
+    archive_every_s: float = Field(2, gt=0, description="Seconds between moves from Redis into the log.")
+    compact_every_s: float = Field(
+        60, gt=0, description="Seconds between passes that merge log files and remove erased and old events."
+    )
+    log_retention_days: float = Field(
+        730, gt=0, le=36_500, description="Days after its arrival that an event leaves the log."
+    )

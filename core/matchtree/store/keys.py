@@ -1,0 +1,57 @@
+"""The name of every Redis key. The part in braces picks the cluster slot, so it never holds an id."""
+
+import zlib
+from typing import NamedTuple
+
+PARTITIONS = tuple(str(number) for number in range(16))
+ITEMS = "items"
+ACTIVITY = "activity"
+LOG_STREAMS = (*PARTITIONS, ITEMS)
+
+FORMAT = "mt:format"
+LOG_ID = "mt:log-id"
+FOLDED_THROUGH = "mt:{activity}:folded-through"
+ANY_USER_KEY = "mt:{[0-9]*}:user:*"
+
+
+class UserKeys(NamedTuple):
+    history: str
+    tags: str
+    trimmed: str
+    """Keys of events that left the history, by which a late retry is still known."""
+
+
+def partition_of(user_id: str) -> str:
+    return PARTITIONS[zlib.crc32(user_id.encode()) % len(PARTITIONS)]
+
+
+def user(user_id: str) -> UserKeys:
+    prefix = f"mt:{{{partition_of(user_id)}}}:user:"
+    return UserKeys(f"{prefix}history:{user_id}", f"{prefix}tags:{user_id}", f"{prefix}trimmed:{user_id}")
+
+
+def log_stream(stream: str) -> str:
+    """Records that the Parquet log does not hold yet."""
+    return f"mt:{{{stream}}}:log"
+
+
+def restoring(stream: str) -> str:
+    """While it exists, the stream takes no writes."""
+    return f"mt:{{{stream}}}:restoring"
+
+
+def pending_activity(partition: str) -> str:
+    return f"mt:{{{partition}}}:pending"
+
+
+def records(table: str) -> str:
+    """A hash by item id; `table` is ITEMS or ACTIVITY."""
+    return f"mt:{{{table}}}:records"
+
+
+def feed(table: str) -> str:
+    return f"mt:{{{table}}}:feed"
+
+
+def lease(name: str) -> str:
+    return f"mt:lease:{name}"

@@ -1,0 +1,35 @@
+#!lua
+-- Applies changes to items field by field, then logs and announces those that differ.
+-- A record is a JSON object with one field a line, so that it merges with no decoding.
+-- KEYS: log stream, restoring flag, records, feed.  ARGV: options and changes, both JSON.
+local options = cjson.decode(ARGV[1])
+local FIELDS = {'item_id', 'categories', 'tags', 'labels', 'title', 'image_url', 'available', 'deleted'}
+
+if not options.replay then
+  if redis.call('EXISTS', KEYS[2]) == 1 then return redis.error_reply('RESTORING in progress') end
+  if redis.call('XLEN', KEYS[1]) >= options.max_backlog then return redis.error_reply('BACKLOG is full') end
+end
+
+local changed = {}
+for _, change in ipairs(cjson.decode(ARGV[2])) do
+  local id, given = change[1], change[2]
+  local old, kept, lines = redis.call('HGET', KEYS[3], id), {}, {}
+  if old and not given.deleted then
+    for name, value in string.gmatch(old, '[{,]"([%a_]+)":([^\n]*)\n') do kept[name] = value end
+    kept.deleted = nil
+  end
+  for _, name in ipairs(FIELDS) do
+    local value = given[name] or kept[name] or 'null'
+    if value ~= 'null' then lines[#lines + 1] = '"' .. name .. '":' .. value .. '\n' end
+  end
+  local record = '{' .. table.concat(lines, ',') .. '}'
+  if record ~= old then
+    redis.call('HSET', KEYS[3], id, record)
+    if not options.replay then redis.call('XADD', KEYS[1], '*', 'items', (string.gsub(record, '\n', ''))) end
+    changed[#changed + 1] = given.item_id
+  end
+end
+if #changed > 0 then
+  redis.call('XADD', KEYS[4], 'MAXLEN', options.feed_entries, '*', 'ids', '[' .. table.concat(changed, ',') .. ']')
+end
+return #changed

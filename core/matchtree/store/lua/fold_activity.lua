@@ -1,0 +1,10 @@
+#!lua flags=allow-oom
+-- Stores summed activity and the position that it includes, unless another fold came first (returns 0).
+-- KEYS: position, records, feed.
+-- ARGV: the position read, the new one, the feed's cap, the feed's new entries and the records, both JSON.
+if (redis.call('GET', KEYS[1]) or '{}') ~= ARGV[1] then return 0 end
+local announcements, records = cjson.decode(ARGV[4]), cjson.decode(ARGV[5])
+for id, record in pairs(records) do redis.call('HSET', KEYS[2], id, record) end
+for _, ids in ipairs(announcements) do redis.call('XADD', KEYS[3], 'MAXLEN', ARGV[3], '*', 'ids', ids) end
+redis.call('SET', KEYS[1], ARGV[2])
+return 1

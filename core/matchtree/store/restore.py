@@ -1,0 +1,115 @@
+"""Rebuilding Redis from the log."""
+
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+import redis
+
+from matchtree.errors import InvalidInputError, NotFoundError
+from matchtree.events import MAX_BATCH, now_ms
+from matchtree.records import Watermark
+from matchtree.settings import Settings
+from matchtree.store import catalog, history, keys
+from matchtree.store.activity import fold_all
+from matchtree.store.archive import catch_up
+from matchtree.store.connection import claim_format, run_all, sync_client
+from matchtree.store.lease import Lease, hold_lease
+from matchtree.store.log import EventLog
+from matchtree.store.segments import LogFiles
+
+_FLAGS = [keys.restoring(stream) for stream in keys.LOG_STREAMS]
+
+
+@dataclass
+class Restored:
+    items: int = 0
+    users: int = 0
+    events: int = 0
+
+
+def restore_redis(settings: Settings, replace: bool = False) -> Restored:
+    """Replays the log through the scripts that first stored it. Writes get 503 until it has finished."""
+    files, log = LogFiles(settings), EventLog(settings)
+    if not files.manifest().number:
+        raise NotFoundError(f"There is no event log in {files.root} to restore from.")
+    with sync_client(settings) as client, hold_lease(settings, "restore") as lease:
+        was_cut_short = any(run_all(client, [("EXISTS", flag) for flag in _FLAGS]))
+        if not (replace or was_cut_short) and _holds_data(client):
+            raise InvalidInputError(
+                "This Redis already holds users or items. "
+                "Pass --replace to move its newest records into the log and then rebuild it."
+            )
+        # Whatever can refuse the restore does so before Redis is closed or emptied.
+        catch_up(settings)
+        for segment in files.manifest().segments if replace else ():
+            files.read(segment, ["arrived_at"])
+
+        run_all(client, [claim_format(), *(("SET", flag, 1) for flag in _FLAGS)])
+        _continue_streams(client, catch_up(settings))
+        _clear(client)
+        restored = Restored(items=_replay_items(client, log, settings))
+        for partition in keys.PARTITIONS:
+            _replay_events(client, log.partition_events(partition), settings, lease, restored)
+        run_all(client, [("SET", keys.LOG_ID, files.manifest().log_id), *(("DEL", flag) for flag in _FLAGS)])
+        return restored
+
+
+def _holds_data(client: redis.Redis) -> bool:
+    return bool(client.exists(keys.records(keys.ITEMS))) or any(client.scan_iter(keys.ANY_USER_KEY, 1000))
+
+
+def _continue_streams(client: redis.Redis, watermark: Watermark) -> None:
+    """New records must sort after the logged ones, even if this Redis has a slower clock."""
+    for stream, last_id in watermark.items():
+        with suppress(redis.ResponseError):  # the stream is past that id already
+            client.xadd(keys.log_stream(stream), {"": ""}, id=last_id, maxlen=0, approximate=False)
+
+
+def _clear(client: redis.Redis) -> None:
+    cursor: Any = None
+    while cursor != 0:
+        cursor, found = run_all(client, [("SCAN", cursor or 0, "MATCH", keys.ANY_USER_KEY, "COUNT", 1000)])[0]
+        run_all(client, [("UNLINK", key) for key in found])
+    run_all(client, [("UNLINK", keys.pending_activity(partition)) for partition in keys.PARTITIONS])
+    # A position that nobody has read turns away any fold that began before this.
+    run_all(client, [("SET", keys.FOLDED_THROUGH, history.as_json({"restore": uuid.uuid4().hex}))])
+    for table in (keys.ITEMS, keys.ACTIVITY):
+        run_all(client, [("UNLINK", keys.records(table)), ("UNLINK", keys.feed(table))])
+
+
+def _replay_items(client: redis.Redis, log: EventLog, settings: Settings) -> int:
+    items = log.item_rows()
+    for batch in items.iter_slices(MAX_BATCH):
+        changes = [
+            {name: value for name, value in row.items() if value is not None} for row in batch.to_dicts()
+        ]
+        run_all(client, list(catalog.change_commands(changes, settings, replay=True)))
+    return items.height - int(items["deleted"].sum())
+
+
+def _replay_events(
+    client: redis.Redis, events: pl.DataFrame, settings: Settings, lease: Lease, restored: Restored
+) -> None:
+    ends_at = pl.col("arrived_at").max() + history.user_ttl_ms(settings)
+    ttls = dict(events.group_by("user_id").agg(ends_at - now_ms()).iter_rows())
+    idle = {user for user, ttl in ttls.items() if ttl <= 0}
+    # Idle users are replayed too, because the items' counters include them; then they go.
+    ttls |= dict.fromkeys(idle, history.user_ttl_ms(settings))
+    for batch in events.iter_slices(MAX_BATCH):
+        lease.check()
+        run_all(client, list(history.add_commands(map(_stored_event, batch.to_dicts()), settings, ttls)))
+        fold_all(client)
+    run_all(client, [("UNLINK", *keys.user(user)) for user in idle])
+    restored.users += len(ttls) - len(idle)
+    restored.events += events.height
+
+
+def _stored_event(row: dict[str, Any]) -> history.StoredEvent:
+    context = {pair["key"]: pair["value"] for pair in row["context"]}
+    details = history.details_of(row["event_id"], row["tags"], context, row["request_id"])
+    return history.StoredEvent(
+        row["user_id"], row["key"], row["timestamp"], row["item_id"], row["type"], details
+    )

@@ -1,0 +1,210 @@
+"""The log's files: immutable Parquet segments, and numbered manifests that say which of them count.
+
+A change writes its segments, then creates the next manifest. Readers take the newest manifest that is
+whole. So a writer may die at any point, and nothing needs a rename or a file lock.
+"""
+
+import io
+import os
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+import fsspec
+import orjson
+import polars as pl
+from pydantic import BaseModel, Field
+
+from matchtree.errors import LeaseHeldError, MatchtreeError, NewerFormatError, UnavailableError
+from matchtree.records import Watermark
+from matchtree.settings import Settings
+
+LOG_FORMAT = 1
+
+Kind = Literal["events", "items", "erasures"]
+
+_TEXTS = pl.List(pl.String)
+RECORD_SCHEMAS: dict[Kind, pl.Schema] = {
+    "events": pl.Schema(
+        {
+            "user_id": pl.String(),
+            "item_id": pl.String(),
+            "type": pl.String(),
+            "timestamp": pl.Int64(),
+            "tags": _TEXTS,
+            "context": pl.List(pl.Struct({"key": pl.String, "value": pl.String})),
+            "request_id": pl.String(),
+            "event_id": pl.String(),
+            "key": pl.String(),
+        }
+    ),
+    "items": pl.Schema(
+        {
+            "item_id": pl.String(),
+            "categories": _TEXTS,
+            "tags": _TEXTS,
+            "labels": pl.List(pl.Struct({"key": pl.String, "values": _TEXTS})),
+            "title": pl.String(),
+            "image_url": pl.String(),
+            "available": pl.Boolean(),
+            "deleted": pl.Boolean(),
+        }
+    ),
+    "erasures": pl.Schema({"user_id": pl.String()}),
+}
+# Every record also says which stream it came by, and its id there: `arrived_at-sequence`.
+POSITION_SCHEMA = pl.Schema({"partition": pl.String(), "arrived_at": pl.Int64(), "sequence": pl.Int64()})
+
+
+class DamagedLogError(MatchtreeError):
+    """A file of the log is missing or unreadable."""
+
+
+class Segment(BaseModel):
+    name: str
+    kind: Kind
+    rows: int
+    first_arrival: int
+
+
+class LogManifest(BaseModel):
+    format: int = LOG_FORMAT
+    log_id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    number: int = 0
+    """0 until the log exists."""
+    watermark: Watermark = {}
+    segments: list[Segment] = []
+
+    def of_kind(self, kind: Kind) -> list[Segment]:
+        return [segment for segment in self.segments if segment.kind == kind]
+
+
+class LogFiles:
+    def __init__(self, settings: Settings) -> None:
+        self._fs = fsspec.filesystem("file")
+        self.root = str((settings.data_dir / "log").absolute())
+
+    def manifest(self) -> LogManifest:
+        with self._disk_errors():
+            names = self._list("manifests")
+            while True:
+                for name in reversed(names):
+                    with suppress(FileNotFoundError, orjson.JSONDecodeError):  # replaced, or cut short
+                        return _parse_manifest(self._fs.cat_file(f"{self.root}/manifests/{name}"))
+                has_segments = bool(self._list("segments"))
+                tried, names = names, self._list("manifests")
+                if names == tried:
+                    break
+        if has_segments:
+            raise DamagedLogError(f"The event log in {self.root} has no readable manifest. Use a backup.")
+        return LogManifest()
+
+    def read(self, segment: Segment, columns: list[str] | None = None) -> pl.DataFrame:
+        """Raises DamagedLogError also when a compaction has just replaced the segment."""
+        path = f"{self.root}/segments/{segment.name}"
+        with self._disk_errors():
+            try:
+                return pl.read_parquet(self._fs.cat_file(path), columns=columns)
+            except (FileNotFoundError, pl.exceptions.PolarsError) as error:
+                raise DamagedLogError(f"The log file {path} is missing or damaged. Use a backup.") from error
+
+    def commit(
+        self,
+        base: LogManifest,
+        add: Mapping[Kind, pl.DataFrame] = {},
+        drop: Sequence[Segment] = (),
+        watermark: Watermark | None = None,
+    ) -> LogManifest:
+        """Makes one change to `base` durable, or raises and leaves the log as it was."""
+        with self._disk_errors():
+            number = max([base.number, *map(_number_of, self._list("manifests"))]) + 1
+            self._require_newest(base)
+            added = []
+            try:
+                for kind, frame in add.items():
+                    if frame.height:
+                        added.append(self._write_segment(number, kind, frame))
+                segments = [segment for segment in base.segments if segment not in drop] + added
+                changes = {"number": number, "segments": segments, "watermark": watermark or base.watermark}
+                manifest = base.model_copy(update=changes)
+                self._create("manifests", f"{number:012d}.json", manifest.model_dump_json().encode())
+            except OSError:
+                for segment in added:  # a full disk needs the room back
+                    self._fs.rm_file(f"{self.root}/segments/{segment.name}")
+                raise
+            self._require_newest(manifest)
+            self.sweep(manifest)
+            return manifest
+
+    def _require_newest(self, manifest: LogManifest) -> None:
+        """Stops a writer that was paused for longer than its lease."""
+        if self.manifest().number != manifest.number:
+            raise LeaseHeldError("Another process is writing the event log.")
+
+    def _write_segment(self, number: int, kind: Kind, frame: pl.DataFrame) -> Segment:
+        name = f"{number:012d}-{kind}-{uuid.uuid4().hex[:8]}.parquet"
+        content = io.BytesIO()
+        frame.write_parquet(content, metadata={"matchtree_format": str(LOG_FORMAT)})
+        self._create("segments", name, content.getvalue())
+        first_arrival = frame.select(pl.col("arrived_at").min()).item()
+        return Segment(name=name, kind=kind, rows=frame.height, first_arrival=first_arrival)
+
+    def _create(self, folder: str, name: str, content: bytes) -> None:
+        """Creates a file that must not exist, and waits until the disk has it."""
+        self._fs.makedirs(f"{self.root}/{folder}", exist_ok=True)
+        path = f"{self.root}/{folder}/{name}"
+        file = self._fs.open(path, "xb")
+        try:
+            with file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            _sync_folder(f"{self.root}/{folder}")
+        except OSError:
+            self._fs.rm_file(path)
+            raise
+
+    def sweep(self, manifest: LogManifest) -> None:
+        """Removes replaced files, and those of writers that died. Later numbers may still be committed."""
+        kept = {segment.name for segment in manifest.segments} | {f"{manifest.number:012d}.json"}
+        for folder in ("manifests", "segments"):
+            for name in self._list(folder):
+                if name not in kept and _number_of(name) <= manifest.number:
+                    with self._disk_errors(), suppress(FileNotFoundError):
+                        self._fs.rm_file(f"{self.root}/{folder}/{name}")
+
+    def _list(self, folder: str) -> list[str]:
+        try:
+            paths = self._fs.ls(f"{self.root}/{folder}", detail=False)
+        except FileNotFoundError:
+            return []
+        names = (path.rpartition("/")[2] for path in paths)
+        return sorted(name for name in names if name[:12].isdecimal())
+
+    @contextmanager
+    def _disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = error.strerror or error
+            raise UnavailableError(f"The event log in {self.root} cannot be used: {cause}.") from error
+
+
+def _sync_folder(path: str) -> None:
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def _number_of(name: str) -> int:
+    return int(name[:12])
+
+
+def _parse_manifest(content: bytes) -> LogManifest:
+    fields = orjson.loads(content)
+    if fields["format"] > LOG_FORMAT:
+        raise NewerFormatError("event log", fields["format"], LOG_FORMAT)
+    return LogManifest.model_validate(fields)

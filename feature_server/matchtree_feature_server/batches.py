@@ -1,0 +1,91 @@
+"""From a request body to valid rows, with the index and reason of each bad one."""
+
+import json
+import re
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from matchtree.errors import InvalidInputError
+from matchtree.events import MAX_BATCH
+from matchtree_feature_server.replies import Rejection
+
+NDJSON = "application/x-ndjson"
+# Parsed, each list or map takes some 30 times its size in the body.
+MAX_CONTAINERS = 500_000
+_MAX_FIELDS = 64
+_FILLED_LINE = re.compile(r"[^ \t\r\n][^\n]*")
+
+Row = TypeVar("Row", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class _Unreadable:
+    reason: str
+
+
+def read_rows(body: bytes, content_type: str, model: type[Row]) -> tuple[list[Row], list[Rejection]]:
+    """Raises InvalidInputError only when the body as a whole is unusable."""
+    valid, rejected = [], []
+    for index, row in enumerate(_parse(body, content_type)):
+        try:
+            valid.append(_validate(row, model))
+        except InvalidInputError as error:
+            rejected.append(Rejection(index=index, reason=str(error)))
+    return valid, rejected
+
+
+def _parse(body: bytes, content_type: str) -> list[Any]:
+    """The standard parser keeps every digit of a long integer, and leaves bad text to its own row."""
+    if body.count(b"[") + body.count(b"{") > MAX_CONTAINERS:
+        raise InvalidInputError(f"A body may have at most {MAX_CONTAINERS:,} lists and maps.")
+    text = body.decode("utf-8-sig", errors="surrogateescape")
+    if "ndjson" in content_type.lower() or "jsonl" in content_type.lower():
+        rows = [_load(line[0]) for line in islice(_FILLED_LINE.finditer(text), MAX_BATCH + 1)]
+    else:
+        document = _load(text)
+        if isinstance(document, _Unreadable):
+            raise InvalidInputError(
+                f"The body {document.reason}. Send one object, an array of them, or one a line as {NDJSON}."
+            )
+        rows = document if isinstance(document, list) else [document]
+    if not rows:
+        raise InvalidInputError("The body has no rows.")
+    if len(rows) > MAX_BATCH:
+        raise InvalidInputError(f"A batch may have at most {MAX_BATCH:,} rows.")
+    return rows
+
+
+def _load(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        return _Unreadable("is nested too deeply")
+    except json.JSONDecodeError as error:
+        return _Unreadable(f"is not valid JSON ({error.msg} at character {error.pos})")
+    except ValueError:
+        return _Unreadable("holds a number with too many digits")
+
+
+def _validate(row: object, model: type[Row]) -> Row:
+    if isinstance(row, _Unreadable):
+        raise InvalidInputError(f"The line {row.reason}.")
+    if not isinstance(row, dict):
+        raise InvalidInputError("A row must be a JSON object.")
+    if len(row) > _MAX_FIELDS:
+        raise InvalidInputError(f"A row may have only these fields: {', '.join(model.model_fields)}.")
+    try:
+        return model.model_validate(row)
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_context=False, include_input=False)
+        raise InvalidInputError("; ".join(map(_describe, problems[:3]))) from None
+
+
+def _describe(problem: Any) -> str:
+    place = ".".join(str(step)[:64] for step in problem["loc"])
+    message: str = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        message = "no such field"
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,136 @@
+"""/v1/events, /v1/items and /v1/users."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Request, Response
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from matchtree.errors import NotFoundError
+from matchtree.events import MAX_BATCH, MAX_ID_LENGTH, Event, Item
+from matchtree.records import tag_key
+from matchtree.settings import Settings
+from matchtree.store.activity import fold_all
+from matchtree.store.connection import sync_client
+from matchtree.store.live import LiveStore
+from matchtree_feature_server.batches import NDJSON, read_rows
+from matchtree_feature_server.replies import Receipt, Rejection, StoredItem, User
+
+
+class _AnyText(PathConvertor):
+    """Unlike `path`, it keeps line breaks, so that deleting "a\\n" cannot delete "a"."""
+
+    regex = r"[\s\S]+"
+
+
+register_url_convertor("anytext", _AnyText())
+PathId = Annotated[str, Path(min_length=1, max_length=MAX_ID_LENGTH, description="Percent-encoded.")]
+
+_EVENT_EXAMPLE = {"user_id": "ada", "item_id": "teapot-7", "type": "cart", "context": {"device": "phone"}}
+_ITEM_EXAMPLE = {"item_id": "teapot-7", "categories": ["kitchen"], "labels": {"brand": "acme"}}
+
+
+def build_router(store: LiveStore, settings: Settings) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["feature server"])
+    _add_event_routes(router, store)
+    _add_item_routes(router, store, settings)
+    return router
+
+
+def _add_event_routes(router: APIRouter, store: LiveStore) -> None:
+    @router.post(
+        "/events", summary="Store events", response_model=Receipt, openapi_extra=_body(Event, _EVENT_EXAMPLE)
+    )
+    async def post_events(request: Request) -> Response:
+        """A 200 means stored: the next read sees them. Bad rows are listed, and the others are kept."""
+        events, rejected = read_rows(await request.body(), request.headers.get("content-type", ""), Event)
+        accepted, duplicates = await store.add_events(events) if events else (0, 0)
+        return _receipt(accepted, duplicates, rejected)
+
+    @router.get(
+        "/users/{user_id:anytext}",
+        summary="A user's kept events and tags",
+        response_model=User,
+        response_model_exclude_none=True,
+    )
+    async def get_user(user_id: PathId) -> dict[str, Any]:
+        events, counts = await store.describe_user(user_id)
+        if not events:
+            raise NotFoundError(f"There is no user {user_id!r}.")
+        spellings = {tag_key(tag): tag for event in events for tag in event.get("tags", ())}
+        most_used = sorted(counts, key=lambda tag: (-counts[tag], tag))
+        tags = {spellings.get(tag, tag): counts[tag] for tag in most_used}
+        return {"user_id": user_id, "events": events[::-1], "tags": tags}
+
+    @router.delete("/users/{user_id:anytext}", summary="Erase a user", status_code=204)
+    async def delete_user(user_id: PathId) -> None:
+        """Acts at once in Redis, and then in the log: there also for an idle user, who gets a 404."""
+        if not await store.erase_user(user_id):
+            raise NotFoundError(f"There is no user {user_id!r}. Any events of theirs in the log are erased.")
+
+
+def _add_item_routes(router: APIRouter, store: LiveStore, settings: Settings) -> None:
+    @router.post(
+        "/items",
+        summary="Add or change items",
+        response_model=Receipt,
+        openapi_extra=_body(Item, _ITEM_EXAMPLE),
+    )
+    async def post_items(request: Request) -> Response:
+        """Only the fields that are given change. Bad rows are listed, and the others are kept."""
+        items, rejected = read_rows(await request.body(), request.headers.get("content-type", ""), Item)
+        if items:
+            await store.upsert_items(items)
+        return _receipt(len(items), 0, rejected)
+
+    @router.get("/items/{item_id:anytext}", summary="An item as last posted")
+    async def get_item(item_id: PathId) -> StoredItem:
+        item = await store.read_item(item_id)
+        if item is None or item.deleted:
+            raise NotFoundError(f"There is no item {item_id!r}.")
+        return StoredItem(
+            item_id=item_id,
+            categories=list(item.categories),
+            tags=list(item.tags),
+            labels={name: each[0] if len(each) == 1 else list(each) for name, each in item.labels.items()},
+            title=item.title,
+            image_url=item.image_url,
+            available=item.available,
+        )
+
+    @router.delete("/items/{item_id:anytext}", summary="Delete an item", status_code=204)
+    async def delete_item(item_id: PathId) -> None:
+        """No list has it again until it is posted anew. An item known only from events may be deleted too."""
+        item = await store.read_item(item_id)
+        if not (not item.deleted if item else await has_events(item_id)):
+            raise NotFoundError(f"There is no item {item_id!r}.")
+        await store.delete_item(item_id)
+
+    async def has_events(item_id: str) -> bool:
+        await asyncio.to_thread(fold_pending)
+        return await store.has_activity(item_id)
+
+    def fold_pending() -> None:
+        with sync_client(settings) as client:
+            fold_all(client)
+
+
+def _receipt(accepted: int, duplicates: int, rejected: list[Rejection]) -> Response:
+    receipt = Receipt(accepted=accepted, duplicates=duplicates, rejected=rejected)
+    if accepted or duplicates:
+        return Response(receipt.model_dump_json(), media_type="application/json")
+    error = {"code": "invalid_input", "message": f"No row was valid. Row 0: {rejected[0].reason}"}
+    return JSONResponse({"error": error, **receipt.model_dump()}, status_code=422)
+
+
+def _body(model: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    """The routes read their bodies themselves, row by row, so the spec is given here."""
+    row = model.model_json_schema()
+    rows = {"type": "array", "items": row, "minItems": 1, "maxItems": MAX_BATCH}
+    content = {
+        "application/json": {"schema": {"anyOf": [row, rows]}, "example": [example]},
+        NDJSON: {"schema": {"type": "string", "description": "One JSON object a line."}},
+    }
+    return {"requestBody": {"required": True, "content": content}}

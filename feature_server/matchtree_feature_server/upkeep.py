@@ -1,0 +1,110 @@
+"""Background jobs, a thread each: moving records into the log, and summing the items' activity."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+
+import redis
+
+from matchtree.errors import LeaseHeldError, MatchtreeError
+from matchtree.settings import Settings
+from matchtree.store.activity import fold
+from matchtree.store.archive import LogWriter, backlog, log_writer
+from matchtree.store.compaction import compact
+from matchtree.store.connection import redis_errors, sync_client
+from matchtree.store.segments import LogFiles
+from matchtree.web.metrics import LOG_LAG
+
+logger = logging.getLogger(__name__)
+
+FOLD_EVERY_S = 0.4
+
+
+@asynccontextmanager
+async def upkeep(settings: Settings) -> AsyncIterator[None]:
+    await asyncio.to_thread(LogFiles(settings).manifest)  # a log that cannot be read stops the start
+    stopping = threading.Event()
+    with sync_client(settings) as client:
+        jobs = {
+            "Archiving": (Archiver(client, settings, stopping).run_once, settings.archive_every_s),
+            "Summing activity": (lambda: fold(client), FOLD_EVERY_S),
+        }
+        threads = [
+            threading.Thread(target=_repeat, args=(name, *job, stopping), name=name, daemon=True)
+            for name, job in jobs.items()
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            for thread in threads:
+                await asyncio.to_thread(thread.join)
+
+
+class Archiver:
+    """Takes the log's lease for one pass at a time, so that a trainer or another replica can have it too."""
+
+    def __init__(self, client: redis.Redis, settings: Settings, stopping: threading.Event) -> None:
+        self._client = client
+        self._settings = settings
+        self._stopping = stopping
+        self._compacted_at = time.monotonic()
+
+    def run_once(self) -> bool:
+        """Says whether more records are waiting."""
+        compaction_due = time.monotonic() >= self._compacted_at + self._settings.compact_every_s
+        if not self._measure_lag() and not (compaction_due and LogFiles(self._settings).manifest().number):
+            return False
+        with suppress(LeaseHeldError), log_writer(self._client, self._settings) as writer:
+            try:
+                more = writer.archive()
+            finally:
+                # Also when archiving failed: on a full disk, expiring old files may make the room.
+                if compaction_due:
+                    self._compact(writer)
+            self._measure_lag()
+            return more
+        return False
+
+    def _compact(self, writer: LogWriter) -> None:
+        archived_at = time.monotonic()
+        try:
+            for _ in compact(writer, self._settings):
+                if self._stopping.is_set():
+                    return
+                if time.monotonic() >= archived_at + self._settings.archive_every_s:
+                    writer.archive()
+                    self._measure_lag()
+                    archived_at = time.monotonic()
+        finally:
+            self._compacted_at = time.monotonic()
+
+    def _measure_lag(self) -> int:
+        waiting = backlog(self._client)
+        LOG_LAG.set(waiting)
+        return waiting
+
+
+def _repeat(name: str, step: Callable[[], bool], every_s: float, stopping: threading.Event) -> None:
+    """Runs `step` again at once while it reports more work. A lasting failure is logged once."""
+    failure = None
+    while not stopping.is_set():
+        more = False
+        try:
+            with redis_errors():
+                more = step()
+        except Exception as error:
+            if str(error) != failure:
+                logger.error("%s failed: %s", name, error, exc_info=not isinstance(error, MatchtreeError))
+            failure = str(error)
+        else:
+            if failure is not None:
+                logger.info("%s works again.", name)
+            failure = None
+        if not more:
+            stopping.wait(every_s)

@@ -1,0 +1,38 @@
+import os
+
+import pytest
+
+from matchtree.settings import Settings
+from tests.support.redis_server import RedisServer
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_outside_settings():
+    """A developer's own MATCHTREE_* variables must not point the tests at their data."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("MATCHTREE_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    """Lets `pytest.mark.anyio` run async tests and fixtures."""
+    return "asyncio"
+
+
+@pytest.fixture
+def redis_server(tmp_path_factory):
+    """An empty Redis for this test alone, which it may kill or reconfigure."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    return redis_server.url
+
+
+@pytest.fixture
+def settings(redis_url, tmp_path):
+    return Settings(redis_url=redis_url, data_dir=tmp_path / "data")
