@@ -1,0 +1,112 @@
+"""Fits a tag model: finds the best number of steps on held-back pairs, then takes as many on all pairs."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from matchtree.records import ItemRecord
+from matchtree.retrieval.tags.model import TagModel
+from matchtree_trainer.tags.examples import Examples
+from matchtree_trainer.tags.learner import Learner
+from matchtree_trainer.tags.profiles import PAIR, item_profiles
+from matchtree_trainer.tags.recipes import RECIPES, TagOptions
+from matchtree_trainer.tags.validation import Validation, hold_back
+
+__all__ = ["TagFit", "TagOptions", "fit_tags"]
+
+MIN_STEPS = 80
+"""A small validation set is too noisy to stop on before this."""
+STEPS_BETWEEN_CHECKS = (15, 1000)
+"""Validation runs once a pass, within these bounds."""
+PATIENCE = 3
+MIN_GAIN = 1.005
+
+
+@dataclass(frozen=True)
+class TagFit:
+    model: TagModel
+    before_refit: TagModel
+    """Never saw the validation pairs, so this is the one to compare with other models."""
+    validation: Validation
+    metrics: dict[str, Any]
+
+
+def fit_tags(
+    events: pl.DataFrame,
+    items: Sequence[ItemRecord],
+    options: TagOptions,
+    *,
+    may_hold_back: NDArray[np.bool_] | None = None,
+    on_progress: Callable[[str, float], None] | None = None,
+) -> TagFit | None:
+    """None if no item has a tag. `may_hold_back` marks the events that validation should prefer.
+
+    `on_progress` gets a stage's name and the share of it that is done. With too little data to hold any
+    back, the validation has no users and its figures are None.
+    """
+    if not item_profiles(events, items).item_ids:
+        return None
+    report = on_progress or (lambda stage, share: None)
+    random, recipe = np.random.default_rng(options.seed), RECIPES[options.preset]
+    held_back = hold_back(events, items, may_hold_back, random)
+    training = events.join(held_back, on=PAIR, how="anti", maintain_order="left")
+    validation = Validation(training, items, held_back, random)
+
+    def learner_for(events: pl.DataFrame) -> Learner:
+        return Learner(Examples(events, items, recipe, options.min_tag_uses), options)
+
+    searched = _search(learner_for(training), validation, report) if len(validation) else None
+    learner = learner_for(events)
+    # Items with tags and no events leave nothing to learn; the tower then matches shared tags.
+    steps = searched.steps if searched else MIN_STEPS if len(learner.examples) else 0
+    while learner.steps < steps:
+        learner.step()
+        report("Fitting tags", learner.steps / steps)
+    model = learner.model()
+    metrics = {
+        "model": options.model,
+        "preset": options.preset,
+        "tags": model.inputs.n_tags,
+        "pairs": len(learner.examples),
+        "steps": steps,
+        "validation_users": len(validation),
+        "mrr": searched.mrr if searched else None,
+        "popular_mrr": float(validation.score_popular().mean()) if searched else None,
+        "curve": searched.curve if searched else [],
+    }
+    return TagFit(model, searched.model if searched else model, validation, metrics)
+
+
+@dataclass(frozen=True)
+class _Best:
+    model: TagModel
+    steps: int
+    mrr: float
+    curve: list[dict[str, float]]
+
+
+def _search(learner: Learner, validation: Validation, report: Callable[[str, float], None]) -> _Best:
+    """Trains until validation MRR stops rising, or half of the time is spent."""
+    allowed, started = learner.options.max_seconds / 2, time.monotonic()
+    between = int(np.clip(len(learner.examples) // learner.examples.batch_size, *STEPS_BETWEEN_CHECKS))
+    curve: list[dict[str, float]] = []
+    best = None
+    while True:
+        learner.step()
+        seconds = time.monotonic() - started
+        out_of_time = seconds >= allowed
+        if not out_of_time and (learner.steps < MIN_STEPS or learner.steps % between):
+            continue
+        model = learner.model()
+        mrr = float(validation.score(model).mean())
+        curve.append({"passes": round(learner.passes, 2), "seconds": round(seconds, 2), "mrr": mrr})
+        report("Validating tags", min(1.0, seconds / allowed))
+        if best is None or mrr > best.mrr * MIN_GAIN:
+            best = _Best(model, learner.steps, mrr, curve)
+        if out_of_time or learner.steps >= best.steps + PATIENCE * between:
+            return best

@@ -1,0 +1,33 @@
+"""The three terms of the paper's loss. DSPR has only the first."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def directions(features: Tensor) -> Tensor:
+    """(N, F) scaled to length one. The floor keeps the gradient of an empty profile bounded."""
+    return functional.normalize(features, eps=0.1)
+
+
+def relevance_loss(targets: Tensor, negatives: Tensor, spared: Tensor) -> Tensor:
+    """Mean negative log softmax of (B,) targets' scores among (B, M) negatives' that are not spared."""
+    scores = torch.cat([targets[:, None], negatives.masked_fill(spared, -torch.inf)], dim=1)
+    return -functional.log_softmax(scores, dim=1)[:, 0].mean()
+
+
+def reconstruction_loss(profiles: Tensor, decoded: Tensor) -> Tensor:
+    """Mean over pairs of the user's and the item's Euclidean error; both are (2B, T), two rows a pair."""
+    error: Tensor = torch.linalg.vector_norm(decoded - profiles, dim=1)
+    return 2 * error.mean()
+
+
+def parameter_norm(parameters: Iterable[Tensor]) -> Tensor:
+    """The L2 norm of all parameters together."""
+    return torch.stack([each.flatten() @ each.flatten() for each in parameters]).sum().sqrt()
+
+
+def hybrid_loss(relevance: Tensor, reconstruction: Tensor, norm: Tensor, a: float, b: float) -> Tensor:
+    return a * norm + b * reconstruction + (1 - a - b) * relevance

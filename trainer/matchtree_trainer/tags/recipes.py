@@ -1,0 +1,77 @@
+"""What to train, and the two presets' sizes and weights."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+TagModelName = Literal["dspr", "hdlpr", "hdlpr-ns"]
+Preset = Literal["best", "paper"]
+
+
+@dataclass(frozen=True)
+class TagOptions:
+    model: TagModelName = "hdlpr-ns"
+    preset: Preset = "best"
+    min_tag_uses: int = 5
+    seed: int = 0
+    device: str = "cpu"
+    max_seconds: float = 600
+    """Half of it bounds the search for the best number of steps; the refit then takes that many."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    layers: tuple[int, ...]
+    tag_scale: float
+    """Standard deviation of the first layer's initial weights."""
+    batch: int
+    learning_rate: float
+    norm_weight: float
+    reconstruction_weight: float
+    negatives: int | None = None
+    """How many items are drawn uniformly as negatives; None takes the batch's own items."""
+    log_idf: bool = False
+    identified_items: int = 0
+    """How many of the most used items get an input column of their own."""
+    temperature: float = 1
+    popularity: float = 0
+    user_balance: float = 0
+    """A pair is drawn in proportion to its user's number of pairs to the power of minus this."""
+    leave_out: float = 0
+    """The share of pairs whose own tags and id are taken out of the profiles, as for an item not yet seen."""
+    dropout: float = 0
+    anonymous: float = 0
+    """The share of profiles that lose all their ids, as visitors and new items have none."""
+    hide_seen: bool = False
+    """Whether a user's other items are spared from being their negatives."""
+    average_weights: bool = False
+
+
+RECIPES: dict[Preset, Recipe] = {
+    "paper": Recipe(
+        layers=(2000, 300, 128),
+        tag_scale=0.02,
+        batch=128,
+        learning_rate=0.005,
+        norm_weight=0.01,
+        reconstruction_weight=0.2,
+        negatives=127,
+    ),
+    "best": Recipe(
+        layers=(256,),
+        tag_scale=0.2,
+        batch=512,
+        learning_rate=0.003,
+        norm_weight=0.0001,
+        reconstruction_weight=0.001,
+        log_idf=True,
+        identified_items=50_000,
+        temperature=0.14,
+        popularity=1.25,
+        user_balance=0.5,
+        leave_out=0.8,
+        dropout=0.2,
+        anonymous=0.2,
+        hide_seen=True,
+        average_weights=True,
+    ),
+}
