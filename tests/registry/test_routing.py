@@ -73,7 +73,7 @@ def test_a_half_written_record_is_invisible_and_blocks_no_later_change(registry,
 
 
 def test_racing_writers_lose_no_change_and_a_reader_never_goes_back(tmp_path):
-    records = RoutingRecords(Folder(str(tmp_path)))
+    records = RoutingRecords(Folder(tmp_path))
 
     def write():
         for _ in range(25):

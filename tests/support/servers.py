@@ -1,8 +1,6 @@
 """The real command line, run as processes on loopback."""
 
 import os
-import random
-import socket
 import subprocess
 import sys
 import tempfile
@@ -14,16 +12,9 @@ import httpx
 import orjson
 from pydantic import SecretStr
 
+from tests.support.redis_server import free_port
+
 MATCHTREE = [sys.executable, "-m", "matchtree"]
-
-
-def free_port():
-    """A port below the range of outgoing connections, which could otherwise take it meanwhile."""
-    while True:
-        port = random.SystemRandom().randrange(16_000, 32_000)
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
 
 
 def environment(settings=None):

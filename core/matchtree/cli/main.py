@@ -6,6 +6,7 @@ import sys
 import typer
 
 from matchtree.cli import models
+from matchtree.cli.demo import demo, seed
 from matchtree.cli.servers import features, serve, up
 from matchtree.errors import MatchtreeError
 
@@ -15,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (up, features, serve):
+for command in (demo, up, features, serve, seed):
     app.command()(command)
 app.add_typer(models.app, name="models")
 
@@ -23,6 +24,8 @@ app.add_typer(models.app, name="models")
 def main() -> None:
     # SIGTERM unwinds like Ctrl-C, so that leases are given back and child processes stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # So does closing the terminal, unless under nohup.
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     try:
         app(prog_name="matchtree")
     except (MatchtreeError, OSError) as error:

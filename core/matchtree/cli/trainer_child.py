@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from matchtree.errors import MatchtreeError
 from matchtree.logs import configure_logging
 from matchtree.settings import Settings
 
@@ -68,8 +69,12 @@ def _run_child() -> None:
     from matchtree_trainer.schedule import run_forever
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # From here on there is a lease to give back.
-    with suppress(KeyboardInterrupt):
-        run_forever(settings)
+    try:
+        with suppress(KeyboardInterrupt):
+            run_forever(settings)
+    except MatchtreeError as error:
+        logger.error("%s", error)
+        sys.exit(1)
 
 
 if __name__ == "__main__":

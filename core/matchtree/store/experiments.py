@@ -3,14 +3,11 @@
 import random
 import time
 from collections import Counter
-from typing import TYPE_CHECKING
 
 from redis.exceptions import RedisError
 
-from matchtree.errors import UnavailableError
-
-if TYPE_CHECKING:
-    from matchtree.store.live import LiveStore
+from matchtree.store.connection import redis_errors
+from matchtree.store.live import LiveStore
 
 DAYS_KEPT = 60
 NO_MODEL = "none"
@@ -31,7 +28,7 @@ def new_request_id(version: str | None) -> str:
 class ServedTally:
     """Counts in memory, off Redis's path; `flush` adds the counts to one expiring hash a day."""
 
-    def __init__(self, store: "LiveStore") -> None:
+    def __init__(self, store: LiveStore) -> None:
         self._store = store
         self._unsent: Counter[tuple[str, int]] = Counter()
 
@@ -48,7 +45,7 @@ class ServedTally:
             pipeline.expire(key, (DAYS_KEPT + 1) * 86_400)
         try:
             await pipeline.execute()
-        except (RedisError, OSError):
+        except RedisError:
             self._unsent.update(sending)
 
     async def served_since(self, first_minute: int) -> Counter[str]:
@@ -56,10 +53,8 @@ class ServedTally:
         pipeline = self._store.redis.pipeline(transaction=False)
         for day in range(first_minute // _MINUTES_A_DAY, current_minute() // _MINUTES_A_DAY + 1):
             pipeline.hgetall(_key(day))
-        try:
+        with redis_errors():
             days = await pipeline.execute()
-        except (RedisError, OSError) as error:
-            raise UnavailableError(f"Redis cannot be read: {error}") from error
         served: Counter[str] = Counter()
         for counts in days:
             for field, count in counts.items():

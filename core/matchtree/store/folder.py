@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from pathlib import PurePosixPath
+from pathlib import Path
 from typing import IO
 
 import fsspec
@@ -11,15 +11,16 @@ from matchtree.errors import UnavailableError
 
 
 class Folder:
-    def __init__(self, location: str) -> None:
-        self._fs, self._root = fsspec.url_to_fs(location)
+    def __init__(self, root: Path) -> None:
+        self._fs = fsspec.filesystem("file")
+        self._root = root.absolute()
 
     def names(self, below: str) -> list[str]:
         try:
             paths = self._fs.ls(f"{self._root}/{below}", detail=False)
         except FileNotFoundError:
             return []
-        return sorted(PurePosixPath(path).name for path in paths)
+        return sorted(path.rpartition("/")[2] for path in paths)
 
     def open(self, name: str) -> IO[bytes]:
         file: IO[bytes] = self._fs.open(f"{self._root}/{name}", "rb")
@@ -38,6 +39,8 @@ class Folder:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
+            for parent in Path(name).parents:  # A power cut must not lose the way to the file either.
+                _sync_directory(self._root / parent)
         except OSError as error:
             if isinstance(error, FileExistsError) and self._fs.exists(path):
                 return False
@@ -50,3 +53,11 @@ class Folder:
         """Remove a file, or a folder with all that is in it."""
         with suppress(FileNotFoundError, NotADirectoryError):
             self._fs.rm(f"{self._root}/{name}", recursive=True)
+
+
+def _sync_directory(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

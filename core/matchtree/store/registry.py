@@ -37,7 +37,7 @@ _EARLIER_KEPT = 50
 
 class Registry:
     def __init__(self, settings: StorageSettings) -> None:
-        self._folder = Folder(f"{settings.data_dir}/models")
+        self._folder = Folder(settings.data_dir / "models")
         self._routing = RoutingRecords(self._folder)
 
     def publish(

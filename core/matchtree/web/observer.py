@@ -3,11 +3,13 @@
 import itertools
 import logging
 import secrets
+import sys
 import time
-from functools import cache
+from functools import cache, partial
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from matchtree.errors import MatchtreeError
 from matchtree.logs import write_line
 from matchtree.web.metrics import REQUEST_SECONDS
 from matchtree.web.refusals import refusal
@@ -28,7 +30,7 @@ class Observer:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, partial(_send_without_traceback, send))
             return
         started = time.perf_counter()
         state = scope.setdefault("state", {})
@@ -67,3 +69,10 @@ class Observer:
                 status=status,
                 ms=round(seconds * 1000, 3),
             )
+
+
+async def _send_without_traceback(send: Send, message: Message) -> None:
+    """An expected failure to start is logged as its sentence."""
+    if message["type"] == "lifespan.startup.failed" and isinstance(error := sys.exception(), MatchtreeError):
+        message["message"] = str(error)
+    await send(message)

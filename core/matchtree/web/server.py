@@ -5,10 +5,11 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
 
@@ -24,6 +25,8 @@ from matchtree.web.access import check_exposure
 from matchtree.web.app import create_app
 from matchtree.web.metrics import SHARED_FOLDER_VARIABLE
 from matchtree.web.protocol import BoundedHttp
+
+logger = logging.getLogger(__name__)
 
 DRAIN_S = 20
 IDLE_CONNECTION_S = 75  # Longer than common proxies and clients keep theirs, so that they close first.
@@ -68,16 +71,24 @@ def run_server(settings: Settings, listener: socket.socket, modules: Sequence[st
         timeout_graceful_shutdown=DRAIN_S,
         timeout_worker_healthcheck=60,  # Importing torch can hold the interpreter for seconds.
     )
-    logging.getLogger(__name__).info("Starting on %s.", base_url(listener))
-    if workers == 1:
-        uvicorn.Server(config).run([listener])
-        return
+    logger.info("Starting on %s.", base_url(listener))
+    if not (_run_alone if workers == 1 else _run_workers)(config, listener):
+        raise MatchtreeError("The server could not start; its log, on standard output, says why.")
+
+
+def _run_alone(config: uvicorn.Config, listener: socket.socket) -> bool:
+    server = uvicorn.Server(config)
+    with suppress(SystemExit):
+        server.run([listener])
+    return server.started
+
+
+def _run_workers(config: uvicorn.Config, listener: socket.socket) -> bool:
     with tempfile.TemporaryDirectory(prefix="matchtree-metrics-") as folder:
         os.environ[SHARED_FOLDER_VARIABLE] = folder
         supervisor = Multiprocess(config, [listener])
         supervisor.run()
-    if any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes):
-        raise MatchtreeError("A worker could not start; the log says why.")
+    return all(worker.exitcode != STARTUP_FAILURE for worker in supervisor.processes)
 
 
 def _build_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
@@ -87,7 +98,11 @@ def _build_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
 def _build_worker_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
     configure_logging()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    return _build_app(settings, modules)
+    try:
+        return _build_app(settings, modules)
+    except MatchtreeError as error:
+        logger.error("%s", error)
+        sys.exit(STARTUP_FAILURE)  # With any other status the worker would be started again for ever.
 
 
 def _stop_with_parent() -> None:
