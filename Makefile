@@ -4,7 +4,7 @@ TORCH_INDEX_URL ?=
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint requirements.lock
-FIND = $(firstword $(shell for name in $(1); do command -v $$name; done))
+FIND = $(firstword $(shell for name in $(1); do command -v $$name || true; done))
 
 .PHONY: setup demo test lint
 

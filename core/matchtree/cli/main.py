@@ -7,6 +7,7 @@ import typer
 
 from matchtree.cli import models
 from matchtree.cli.demo import demo, seed
+from matchtree.cli.restore import restore
 from matchtree.cli.servers import features, serve, up
 from matchtree.errors import MatchtreeError
 
@@ -16,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, up, features, serve, seed):
+for command in (demo, up, features, serve, restore, seed):
     app.command()(command)
 app.add_typer(models.app, name="models")
 
