@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from starlette.exceptions import HTTPException
 
-from matchtree.web.bodies import FULL_BODIES_HELD, MAX_DEPTH, MAX_MARKS, check_structure
+from matchtree.web.bodies import FULL_BODIES_HELD, MAX_DEPTH, MAX_FIELDS, MAX_MARKS, check_structure
 from tests.support.servers import wait_for
 from tests.web.toy import toy_server
 
@@ -98,7 +98,7 @@ def depth(value):
     return 1 + max(map(depth, children), default=0) if isinstance(value, list | dict) else 0
 
 
-TRICKY_TEXT = st.text('[]{},"\\\n x', max_size=6)
+TRICKY_TEXT = st.text('[]{},:"\\\n x', max_size=6)
 VALUES = st.recursive(
     TRICKY_TEXT, lambda inner: st.lists(inner) | st.dictionaries(TRICKY_TEXT, inner), max_leaves=8
 )
@@ -124,6 +124,10 @@ def test_cut_off_ndjson_lines_are_left_for_the_route_to_report():
 def test_a_small_body_of_very_many_values_is_refused():
     with pytest.raises(HTTPException, match="413"):
         check_structure(b"[" + b"0," * MAX_MARKS + b"0]")
+    fields = b'"a":"b:c",' * (MAX_FIELDS - 1) + b'"a":0'
+    check_structure(b"{%s}" % fields)
+    with pytest.raises(HTTPException, match="fields"):
+        check_structure(b'{"a":0,%s}' % fields)
 
 
 def test_the_rate_limit_is_per_key_and_lifts_by_itself():

@@ -12,12 +12,14 @@ from starlette.types import Receive
 
 MAX_DEPTH = 32
 MAX_MARKS = 2_000_000
-"""Commas, brackets and line ends. Parsed, a body takes memory by its values rather than by its bytes."""
+"""Commas, colons, brackets and line ends. Parsed, a body takes memory by its values, not by its bytes."""
+MAX_FIELDS = 500_000
+"""Of all its objects together: a field is far slower to parse than an entry of a list."""
 READ_TIMEOUT_S = 60
 FULL_BODIES_HELD = 8
 
 _SQUARE = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},"\n'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{},:"\n'))
 _STRING = re.compile(rb'"[^"\n]*"')
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
@@ -89,12 +91,13 @@ def check_structure(body: bytes) -> None:
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
     skeleton = unescaped.translate(_SQUARE, _NOT_STRUCTURE)
     if len(skeleton) - skeleton.count(b'"') > MAX_MARKS:
-        raise HTTPException(
-            413, f"The body has over {MAX_MARKS:,} commas, brackets and line ends. Send smaller batches."
-        )
-    if skeleton.count(b"[") <= MAX_DEPTH:
+        raise HTTPException(413, f"The body has over {MAX_MARKS:,} punctuation marks. Send smaller batches.")
+    if len(skeleton) <= MAX_FIELDS and skeleton.count(b"[") <= MAX_DEPTH:
         return
-    brackets = _STRING.sub(b"", skeleton.replace(b'""', b"")).translate(None, b',"\n')
+    marks = _STRING.sub(b"", skeleton.replace(b'""', b""))
+    if marks.count(b":") > MAX_FIELDS:
+        raise HTTPException(413, f"The body has over {MAX_FIELDS:,} fields. Send smaller batches.")
+    brackets = marks.translate(None, b',:"\n')
     # Each pass strips the innermost level. A cut-off NDJSON line never closes, so it spoils no other.
     for _ in range(MAX_DEPTH):
         brackets = brackets.replace(b"[]", b"")
