@@ -26,7 +26,7 @@ class Batch:
 
 
 class Examples:
-    """Every pair of a user and a tagged item that they touched and did not dislike. Needs at least one tag."""
+    """Each pair of a user and a tagged item that they touched and did not dislike. Some item needs a tag."""
 
     def __init__(
         self, events: pl.DataFrame, items: Sequence[ItemRecord], recipe: Recipe, min_tag_uses: int

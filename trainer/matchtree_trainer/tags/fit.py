@@ -20,7 +20,8 @@ from matchtree_trainer.tags.validation import Validation, hold_back
 __all__ = ["TagFit", "TagOptions", "fit_tags"]
 
 MIN_STEPS = 80
-"""A small validation set is too noisy to stop on before this."""
+SETTLING_PASSES = 10
+SETTLING_PAIRS_PER_COLUMN = 40
 STEPS_BETWEEN_CHECKS = (15, 1000)
 """Validation runs once a pass, within these bounds."""
 PATIENCE = 3
@@ -91,11 +92,17 @@ class _Best:
 
 
 def _search(learner: Learner, validation: Validation, report: Callable[[str, float], None]) -> _Best:
-    """Trains until validation MRR stops rising, or half of the time is spent."""
-    allowed, started = learner.options.max_seconds / 2, time.monotonic()
-    between = int(np.clip(len(learner.examples) // learner.examples.batch_size, *STEPS_BETWEEN_CHECKS))
+    """Trains until validation MRR stops rising, or half of the time is spent.
+
+    MRR is decided by the popular items, and levels off before rare tags and items are learnt. So until
+    those have settled, a later model is preferred unless it is worse by two standard errors.
+    """
+    examples, allowed, started = learner.examples, learner.options.max_seconds / 2, time.monotonic()
+    between = int(np.clip(len(examples) // examples.batch_size, *STEPS_BETWEEN_CHECKS))
+    settling = min(SETTLING_PASSES * len(examples), SETTLING_PAIRS_PER_COLUMN * examples.inputs.n_columns)
+    settled = max(MIN_STEPS, settling // examples.batch_size)
     curve: list[dict[str, float]] = []
-    best = None
+    best, peak = None, 0.0
     while True:
         learner.step()
         seconds = time.monotonic() - started
@@ -103,10 +110,15 @@ def _search(learner: Learner, validation: Validation, report: Callable[[str, flo
         if not out_of_time and (learner.steps < MIN_STEPS or learner.steps % between):
             continue
         model = learner.model()
-        mrr = float(validation.score(model).mean())
+        ranks = validation.score(model)
+        mrr = float(ranks.mean())
         curve.append({"passes": round(learner.passes, 2), "seconds": round(seconds, 2), "mrr": mrr})
-        report("Validating tags", min(1.0, seconds / allowed))
-        if best is None or mrr > best.mrr * MIN_GAIN:
+        settling_down = learner.steps < settled + between
+        needed = peak - 2 * ranks.std() / len(ranks) ** 0.5 if settling_down else peak * MIN_GAIN
+        if best is None or mrr > needed:
             best = _Best(model, learner.steps, mrr, curve)
-        if out_of_time or learner.steps >= best.steps + PATIENCE * between:
+        peak = max(peak, mrr)
+        last_step = max(settled, best.steps + PATIENCE * between)
+        report("Validating tags", min(1.0, learner.steps / last_step))
+        if out_of_time or learner.steps >= last_step:
             return best

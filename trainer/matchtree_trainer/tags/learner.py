@@ -12,8 +12,6 @@ from matchtree_trainer.tags import losses
 from matchtree_trainer.tags.examples import Batch, Examples
 from matchtree_trainer.tags.recipes import TagOptions
 
-RECONSTRUCTED_PAIRS = 128
-"""Decoding is dense in the tags, so a larger batch reconstructs only this many of its pairs."""
 AVERAGE_EVERY = 5
 AVERAGE_RECENCY = 3
 """The running average of the weights reaches back over about one part in this many of the steps."""
@@ -39,46 +37,52 @@ class Learner:
         return self.steps * self.examples.batch_size / max(1, len(self.examples))
 
     def step(self) -> None:
-        self._optimiser.zero_grad()
-        torch.autograd.backward(
-            self.loss(self.examples.draw(self._random, sampled=self.options.model == "hdlpr-ns"))
-        )
-        self._optimiser.step()
+        self.descend(self.examples.draw(self._random, sampled=self.options.model == "hdlpr-ns"))
         self.steps += 1
         if self.recipe.average_weights and self.steps % AVERAGE_EVERY == 0:
             rate = min(1.0, AVERAGE_EVERY * AVERAGE_RECENCY / self.steps)
             for average, latest in zip(self._served.parameters(), self.tower.parameters(), strict=True):
                 average.detach().lerp_(latest.detach(), rate)
 
-    def loss(self, batch: Batch) -> Tensor:
-        size, recipe = len(batch.targets), self.recipe
+    def descend(self, batch: Batch) -> float:
+        """Takes one step down the batch's loss, and returns that loss."""
         features = self.tower.encode(batch.inputs)
-        unit = losses.directions(features)
-        users = unit[:size] / recipe.temperature
-        targets = (users * unit[size : 2 * size]).sum(dim=1)
-        negatives = users @ unit[-len(batch.negatives) :].T
-        if self._log_popularity is not None:
-            targets = targets + self._log_popularity[batch.targets]
-            negatives = negatives + self._log_popularity[batch.negatives]
-        relevance = losses.relevance_loss(
-            targets, negatives, torch.as_tensor(batch.spared, device=unit.device)
-        )
-        if self.options.model == "dspr":
-            return relevance
-
-        pairs = np.arange(min(size, RECONSTRUCTED_PAIRS))
-        rows = np.concatenate([pairs, size + pairs])
-        profiles = self._tensor(batch.inputs[rows][:, : self.tower.n_tags].toarray())
-        reconstruction = losses.reconstruction_loss(profiles, self.tower.decode(features[rows]))
-        norm = losses.parameter_norm(self.tower.parameters())
-        return losses.hybrid_loss(
-            relevance, reconstruction, norm, recipe.norm_weight, recipe.reconstruction_weight
-        )
+        loss = self._relevance(batch, features)
+        if self.options.model != "dspr":
+            a, b = self.recipe.norm_weight, self.recipe.reconstruction_weight
+            norm = losses.parameter_norm(self.tower.parameters())
+            loss = a * norm + b * self._reconstruction(batch, features) + (1 - a - b) * loss
+            # The gradient of a * norm is a / norm times each parameter, which Adam adds at no cost.
+            self._optimiser.param_groups[0]["weight_decay"] = a / norm
+        self._optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        self._optimiser.step()
+        return loss.item()
 
     def model(self) -> TagModel:
         """A snapshot that later steps do not change."""
         layers = self._served.encoder_layers()
         return TagModel(self.examples.inputs, layers, self.recipe.temperature, self.recipe.popularity)
+
+    def _relevance(self, batch: Batch, features: Tensor) -> Tensor:
+        size = len(batch.targets)
+        if self.recipe.dropout:
+            kept = self._random.random(tuple(features.shape), np.float32) >= self.recipe.dropout
+            features = features * self._tensor(kept)
+        unit = losses.directions(features)
+        users = unit[:size] / self.recipe.temperature
+        targets = (users * unit[size : 2 * size]).sum(dim=1)
+        negatives = users @ unit[-len(batch.negatives) :].T
+        if self._log_popularity is not None:
+            targets = targets + self._log_popularity[batch.targets]
+            negatives = negatives + self._log_popularity[batch.negatives]
+        return losses.relevance_loss(targets, negatives, torch.as_tensor(batch.spared, device=unit.device))
+
+    def _reconstruction(self, batch: Batch, features: Tensor) -> Tensor:
+        pairs = np.arange(min(len(batch.targets), self.recipe.reconstructed_pairs))
+        rows = np.concatenate([pairs, len(batch.targets) + pairs])
+        profiles = self._tensor(batch.inputs[rows][:, : self.tower.n_tags].toarray())
+        return losses.reconstruction_loss(profiles, self.tower.decode(features[rows]))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, dtype=torch.float32, device=self.options.device)

@@ -1,5 +1,6 @@
 """The three terms of the paper's loss. DSPR has only the first."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -24,10 +25,7 @@ def reconstruction_loss(profiles: Tensor, decoded: Tensor) -> Tensor:
     return 2 * error.mean()
 
 
-def parameter_norm(parameters: Iterable[Tensor]) -> Tensor:
+def parameter_norm(parameters: Iterable[Tensor]) -> float:
     """The L2 norm of all parameters together."""
-    return torch.stack([each.flatten() @ each.flatten() for each in parameters]).sum().sqrt()
-
-
-def hybrid_loss(relevance: Tensor, reconstruction: Tensor, norm: Tensor, a: float, b: float) -> Tensor:
-    return a * norm + b * reconstruction + (1 - a - b) * relevance
+    flat = (each.detach().flatten() for each in parameters)
+    return math.sqrt(sum(float(each @ each) for each in flat))

@@ -27,6 +27,8 @@ class Recipe:
     learning_rate: float
     norm_weight: float
     reconstruction_weight: float
+    reconstructed_pairs: int
+    """Decoding is dense in the tags, so it may cover only this many of a batch's pairs."""
     negatives: int | None = None
     """How many items are drawn uniformly as negatives; None takes the batch's own items."""
     log_idf: bool = False
@@ -39,6 +41,7 @@ class Recipe:
     leave_out: float = 0
     """The share of pairs whose own tags and id are taken out of the profiles, as for an item not yet seen."""
     dropout: float = 0
+    """Of inputs, and of features."""
     anonymous: float = 0
     """The share of profiles that lose all their ids, as visitors and new items have none."""
     hide_seen: bool = False
@@ -54,21 +57,23 @@ RECIPES: dict[Preset, Recipe] = {
         learning_rate=0.005,
         norm_weight=0.01,
         reconstruction_weight=0.2,
+        reconstructed_pairs=128,
         negatives=127,
     ),
     "best": Recipe(
         layers=(256,),
-        tag_scale=0.2,
+        tag_scale=0.3,
         batch=512,
         learning_rate=0.003,
         norm_weight=0.0001,
         reconstruction_weight=0.001,
+        reconstructed_pairs=16,
         log_idf=True,
         identified_items=50_000,
-        temperature=0.14,
-        popularity=1.25,
+        temperature=0.125,
+        popularity=1.35,
         user_balance=0.5,
-        leave_out=0.8,
+        leave_out=0.3,
         dropout=0.2,
         anonymous=0.2,
         hide_seen=True,

@@ -1,4 +1,4 @@
-"""Held-back (user, item) pairs, and how well a model ranks them among the items that the user has not seen."""
+"""Held-back (user, item) pairs, and how well a model ranks them among the user's unseen items."""
 
 from collections.abc import Callable, Sequence
 

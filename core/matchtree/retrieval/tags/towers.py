@@ -19,41 +19,41 @@ class Tower(nn.Module):
     ) -> None:
         super().__init__()
         self.n_tags = inputs.n_tags
-        # An id starts at zero, so an item is what its tags say until its users show otherwise.
-        first = torch.zeros(inputs.n_columns, layers[0])
-        first[: self.n_tags].normal_(std=tag_scale, generator=generator)
+        first = torch.randn(self.n_tags, layers[0], generator=generator) * tag_scale
         deeper = [torch.randn(n, m, generator=generator) / n**0.5 for n, m in pairwise(layers)]
         self.weights = nn.ParameterList([first, *deeper])
         self.biases = nn.ParameterList([torch.zeros(n) for n in layers])
         self.decoder_biases = nn.ParameterList([torch.zeros(n) for n in (*layers[-2::-1], self.n_tags)])
+        # An id starts at zero, so an item is what its tags say until its users show otherwise.
+        self.identities = nn.Parameter(torch.zeros(inputs.n_columns - self.n_tags, layers[0]))
 
     def encode(self, inputs: csr_array) -> Tensor:
         """(N, C) sparse inputs to (N, F) features."""
-        first, *deeper = self.weights
-        columns, starts, values = (
-            torch.as_tensor(array, dtype=dtype, device=first.device)
-            for array, dtype in (
-                (inputs.indices, torch.int64),
-                (inputs.indptr[:-1], torch.int64),
-                (inputs.data, torch.float32),
-            )
-        )
-        summed = functional.embedding_bag(columns, first, starts, mode="sum", per_sample_weights=values)
+        summed = _product(inputs[:, : self.n_tags], self.weights[0])
+        if len(self.identities):
+            summed = summed + _product(inputs[:, self.n_tags :], self.identities)
         hidden = torch.tanh(summed + self.biases[0])
-        for layer, weight in enumerate(deeper, 1):
-            hidden = torch.tanh(hidden @ weight + self.biases[layer])
+        for layer in range(1, len(self.weights)):
+            hidden = torch.tanh(hidden @ self.weights[layer] + self.biases[layer])
         return hidden
 
     def decode(self, features: Tensor) -> Tensor:
         """(N, F) features back to (N, T) tags. Ids are not reconstructed."""
-        first, *deeper = self.weights
-        for weight, bias in zip([*deeper[::-1], first[: self.n_tags]], self.decoder_biases, strict=True):
-            features = torch.tanh(features @ weight.T + bias)
+        for weight, bias in zip(list(self.weights)[::-1], self.decoder_biases, strict=True):
+            features = torch.tanh(functional.linear(features, weight, bias))
         return features
 
     def encoder_layers(self) -> list[tuple[Floats, Floats]]:
-        """A copy of each layer's weight and bias."""
+        """A copy of each layer's weight and bias. The first weight is (C, width): tags, then ids."""
+        first, *deeper = self.weights
         return [
             (weight.numpy(force=True).copy(), bias.numpy(force=True).copy())
-            for weight, bias in zip(self.weights, self.biases, strict=True)
+            for weight, bias in zip([torch.cat([first, self.identities]), *deeper], self.biases, strict=True)
         ]
+
+
+def _product(sparse: csr_array, table: Tensor) -> Tensor:
+    columns = torch.as_tensor(sparse.indices, dtype=torch.int64, device=table.device)
+    starts = torch.as_tensor(sparse.indptr[:-1], dtype=torch.int64, device=table.device)
+    values = torch.as_tensor(sparse.data, dtype=torch.float32, device=table.device)
+    return functional.embedding_bag(columns, table, starts, mode="sum", per_sample_weights=values)
