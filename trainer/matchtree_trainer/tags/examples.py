@@ -14,6 +14,8 @@ from matchtree_trainer.tags.profiles import PAIR, assignments, item_profiles, li
 from matchtree_trainer.tags.recipes import Recipe
 from matchtree_trainer.tags.vocabulary import choose_inputs
 
+MIN_BATCH = 64
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -74,7 +76,8 @@ class Examples:
 
     @property
     def batch_size(self) -> int:
-        return min(self.recipe.batch, len(self))
+        """The recipe's, or on small data an eighth of the pairs."""
+        return min(self.recipe.batch, len(self), max(MIN_BATCH, len(self) // 8))
 
     def draw(self, random: np.random.Generator, *, sampled: bool) -> Batch:
         """A batch whose negatives are a sample of the items, or all of them."""

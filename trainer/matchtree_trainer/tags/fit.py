@@ -91,13 +91,15 @@ class _Best:
     curve: list[dict[str, float]]
 
 
-def _search(learner: Learner, validation: Validation, report: Callable[[str, float], None]) -> _Best:
+def _search(learner: Learner, validation: Validation, report: Callable[[str, float], None]) -> _Best | None:
     """Trains until validation MRR stops rising, or half of the time is spent.
 
     MRR is decided by the popular items, and levels off before rare tags and items are learnt. So until
     those have settled, a later model is preferred unless it is worse by two standard errors.
     """
     examples, allowed, started = learner.examples, learner.options.max_seconds / 2, time.monotonic()
+    if not len(examples):
+        return None
     between = int(np.clip(len(examples) // examples.batch_size, *STEPS_BETWEEN_CHECKS))
     settling = min(SETTLING_PASSES * len(examples), SETTLING_PAIRS_PER_COLUMN * examples.inputs.n_columns)
     settled = max(MIN_STEPS, settling // examples.batch_size)
