@@ -3,10 +3,17 @@
 import re
 import time
 from datetime import UTC, date, datetime, timedelta
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
-from pydantic.functional_validators import AfterValidator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from matchtree.records import tag_key
 
@@ -70,7 +77,7 @@ def _to_milliseconds(value: object) -> int:
     if isinstance(value, str):
         value = _parse_time(value.strip())
     milliseconds: float
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if type(value) is int or type(value) is float:
         milliseconds = value * 1000 if value < _FIRST_MILLISECONDS else value
     elif isinstance(value, date):
         moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
@@ -105,7 +112,7 @@ Labels = Annotated[
 Timestamp = Annotated[int, BeforeValidator(_to_milliseconds, json_schema_input_type=float | str)]
 
 
-def _or_view(value: Any) -> Any:
+def _or_view(value: object) -> object:
     return "view" if value is None else value
 
 

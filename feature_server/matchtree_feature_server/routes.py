@@ -1,6 +1,8 @@
 """/v1/events, /v1/items and /v1/users."""
 
 import asyncio
+import shutil
+from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
@@ -8,7 +10,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from matchtree.errors import NotFoundError
+from matchtree.errors import NotFoundError, UnavailableError
 from matchtree.events import MAX_BATCH, MAX_ID_LENGTH, Event, Item
 from matchtree.records import tag_key
 from matchtree.settings import Settings
@@ -34,17 +36,18 @@ _ITEM_EXAMPLE = {"item_id": "teapot-7", "categories": ["kitchen"], "labels": {"b
 
 def build_router(store: LiveStore, settings: Settings) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["feature server"])
-    _add_event_routes(router, store)
+    _add_event_routes(router, store, settings)
     _add_item_routes(router, store, settings)
     return router
 
 
-def _add_event_routes(router: APIRouter, store: LiveStore) -> None:
+def _add_event_routes(router: APIRouter, store: LiveStore, settings: Settings) -> None:
     @router.post(
         "/events", summary="Store events", response_model=Receipt, openapi_extra=_body(Event, _EVENT_EXAMPLE)
     )
     async def post_events(request: Request) -> Response:
         """A 200 means stored: the next read sees them. Bad rows are listed, and the others are kept."""
+        _require_disk_room(settings)
         events, rejected = read_rows(await request.body(), request.headers.get("content-type", ""), Event)
         accepted, duplicates = await store.add_events(events) if events else (0, 0)
         return _receipt(accepted, duplicates, rejected)
@@ -80,6 +83,7 @@ def _add_item_routes(router: APIRouter, store: LiveStore, settings: Settings) ->
     )
     async def post_items(request: Request) -> Response:
         """Only the fields that are given change. Bad rows are listed, and the others are kept."""
+        _require_disk_room(settings)
         items, rejected = read_rows(await request.body(), request.headers.get("content-type", ""), Item)
         if items:
             await store.upsert_items(items)
@@ -115,6 +119,15 @@ def _add_item_routes(router: APIRouter, store: LiveStore, settings: Settings) ->
     def fold_pending() -> None:
         with sync_client(settings) as client:
             fold_all(client)
+
+
+def _require_disk_room(settings: Settings) -> None:
+    """Refuses early, since a Redis that cannot write its append-only file exits, and takes reads with it."""
+    with suppress(FileNotFoundError):  # the first archiving makes the folder
+        if shutil.disk_usage(settings.data_dir).free < settings.min_free_disk_mb * 1_000_000:
+            raise UnavailableError(
+                f"The data folder's disk is full: under {settings.min_free_disk_mb:,} MB are free."
+            )
 
 
 def _receipt(accepted: int, duplicates: int, rejected: list[Rejection]) -> Response:

@@ -24,6 +24,9 @@ class StorageSettings(BaseModel):
     max_backlog: int = Field(
         250_000, ge=1, description="Records that may wait for the log in one stream before writes get 503."
     )
+    min_free_disk_mb: int = Field(
+        32, ge=0, description="Writes get 503 while the data folder's disk has fewer megabytes free."
+    )
     archive_every_s: float = Field(2, gt=0, description="Seconds between moves from Redis into the log.")
     compact_every_s: float = Field(
         60, gt=0, description="Seconds between passes that merge log files and remove erased and old events."

@@ -69,7 +69,7 @@ def log_writer(client: redis.Redis, settings: Settings) -> Iterator[LogWriter]:
 
 
 def catch_up(settings: Settings) -> Watermark:
-    """Afterwards the log holds all that was acknowledged before the call, with or without a feature server."""
+    """Afterwards the log holds all that was acknowledged before the call. It needs no feature server."""
     with sync_client(settings) as client:
         files = LogFiles(settings)
         goal = _end_ids(client, "XREVRANGE", "+", "-")

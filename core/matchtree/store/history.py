@@ -1,7 +1,7 @@
 r"""A user's history in Redis: how events go in, and how they are read back.
 
-A history is one string: a header (bytes used, last day trimmed), a line for each event in time order,
-and spaces to grow into. A line is
+A history is one string: a header (the size of the lines, that of the last one, the last day trimmed),
+a line for each event in time order, and spaces to grow into. A line is
 
     \n"key",time,"item"\t,"type",details,
 
@@ -26,7 +26,7 @@ from matchtree.store.connection import Command, script
 
 # A script blocks Redis while it runs; this keeps that to a few milliseconds.
 EVENTS_PER_CALL = 250
-_HEADER_VALUES, _LINE_VALUES = 2, 5
+_HEADER_VALUES, _LINE_VALUES = 3, 5
 
 
 class StoredEvent(NamedTuple):

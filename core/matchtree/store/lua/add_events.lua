@@ -4,7 +4,8 @@
 -- ARGV: options, each user's time to live in ms, and the events in order of arrival; all JSON.
 local options = cjson.decode(ARGV[1])
 local USER, KEY, TIME, LINE, RECORD, ITEM, TAGS = 1, 2, 3, 4, 5, 6, 7
-local HEADER, HEADER_SIZE, KEY_SIZE, DAY = '%10d,%7d,', 19, 11, 86400000
+local HEADER, HEADER_SIZE, KEY_SIZE, DAY = '%10d,%6d,%6d,', 25, 11, 86400000
+local SHORTEST_LINE = #'\n"01234567890",0,"i","t",null,'
 local find, match, sub = string.find, string.match, string.sub
 
 if not options.replay then
@@ -17,11 +18,12 @@ end
 local function load_user(number, ttl)
   local user = {
     history_key = KEYS[3 * number + 1], tags_key = KEYS[3 * number + 2], trimmed_key = KEYS[3 * number + 3],
-    ttl = ttl, lines = '', room = 0, trimmed = '', trimmed_day = -1, new = {}, seen = {},
+    ttl = ttl, lines = '', room = 0, last_size = 0, trimmed = '', trimmed_day = -1, new = {}, seen = {},
   }
   local stored = redis.call('GET', user.history_key)
   if stored then
-    local size, day = match(stored, '^ *(%d+), *(%-?%d+),')
+    local size, last_size, day = match(stored, '^ *(%d+), *(%d+), *(%-?%d+),')
+    user.last_size = tonumber(last_size)
     user.lines = sub(stored, HEADER_SIZE + 1, HEADER_SIZE + size)
     user.room = #stored - HEADER_SIZE - size
     user.trimmed_day = tonumber(day)
@@ -43,8 +45,13 @@ local function item_at(lines, start)
   return match(lines, '^%d+,([^\t\n]*)\t', start + KEY_SIZE + 4)
 end
 
--- By binary search: where the first line later than `time` starts, and where the line before that starts.
-local function first_after(lines, time)
+-- Where the first line later than `time` starts, and where the line before that starts.
+-- Most events are the user's newest; the others take a binary search.
+local function first_after(user, time)
+  local lines = user.lines
+  if lines == '' then return 1, nil end
+  local last = #lines + 1 - user.last_size
+  if time_at(lines, last) <= time then return #lines + 1, last end
   local low, high, later, earlier = 1, #lines, #lines + 1, nil
   while low <= high do
     local middle = math.floor((low + high) / 2)
@@ -66,8 +73,8 @@ local function first_of_day(user, days, day, item)
   if day <= user.trimmed_day then return false end
   local known = days[day]
   if not known then
-    local from = first_after(user.lines, day * DAY - 1)
-    local to = from > #user.lines and from or first_after(user.lines, (day + 1) * DAY - 1)
+    local from = first_after(user, day * DAY - 1)
+    local to = from > #user.lines and from or first_after(user, (day + 1) * DAY - 1)
     known = {lines = sub(user.lines, from, to - 1)}
     days[day] = known
   end
@@ -87,7 +94,7 @@ local function merge(user, activity)
   for _, event in ipairs(user.new) do
     local old = ''
     if taken <= #user.lines then
-      local later, earlier = first_after(user.lines, event[TIME])
+      local later, earlier = first_after(user, event[TIME])
       if later > taken then
         old, taken, previous = sub(user.lines, taken, later - 1), later, item_at(user.lines, earlier)
       end
@@ -102,6 +109,7 @@ local function merge(user, activity)
     end
     previous = item
   end
+  if taken > #user.lines then user.last_size = #pieces[#pieces] end
   pieces[#pieces + 1] = sub(user.lines, taken)
   return pieces, #pieces[1] == #user.lines
 end
@@ -123,18 +131,22 @@ local function trim(user, lines)
   return sub(lines, starts[excess + 1])
 end
 
+local function header(user, size)
+  return string.format(HEADER, size, user.last_size, user.trimmed_day)
+end
+
 -- Most events go into the padding at the end, so the append-only file gets the line and not the history.
 local function save_history(user, pieces, appended)
   local tail = appended and table.concat(pieces, '', 2)
   if tail and #tail <= user.room then
     redis.call('SETRANGE', user.history_key, HEADER_SIZE + #user.lines, tail)
-    redis.call('SETRANGE', user.history_key, 0, string.format(HEADER, #user.lines + #tail, user.trimmed_day))
+    redis.call('SETRANGE', user.history_key, 0, header(user, #user.lines + #tail))
     redis.call('PEXPIRE', user.history_key, user.ttl)
   else
-    local lines = trim(user, table.concat(pieces))
+    local lines = table.concat(pieces)
+    if #lines > options.history_events * SHORTEST_LINE then lines = trim(user, lines) end
     local padding = string.rep('        ', math.floor(#lines / 64))
-    local header = string.format(HEADER, #lines, user.trimmed_day)
-    redis.call('SET', user.history_key, header .. lines .. padding, 'PX', user.ttl)
+    redis.call('SET', user.history_key, header(user, #lines) .. lines .. padding, 'PX', user.ttl)
   end
 end
 

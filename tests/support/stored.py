@@ -1,0 +1,50 @@
+"""Putting rows into the store and reading it back, for tests that need no HTTP."""
+
+import asyncio
+
+from matchtree.events import Event, Item
+from matchtree.records import DAY_MS
+from matchtree.store.live import LiveStore
+
+START = 19_000 * DAY_MS
+
+
+def event(user="u", item="i", at=0, **fields):
+    """An event `at` milliseconds after the midnight START."""
+    return {"user_id": user, "item_id": item, "timestamp": START + at, **fields}
+
+
+def with_store(settings, work):
+    async def run():
+        async with LiveStore(settings) as store:
+            return await work(store)
+
+    return asyncio.run(run())
+
+
+def add_events(settings, rows):
+    return with_store(settings, lambda store: store.add_events([Event(**row) for row in rows]))
+
+
+def upsert_items(settings, rows):
+    return with_store(settings, lambda store: store.upsert_items([Item(**row) for row in rows]))
+
+
+def erase_user(settings, user_id):
+    return with_store(settings, lambda store: store.erase_user(user_id))
+
+
+def read_user(settings, user_id):
+    return with_store(settings, lambda store: store.read_user(user_id, with_tags=True))
+
+
+def all_items(settings):
+    return {each.item_id: each for each in with_store(settings, lambda store: store.item_feed().poll())}
+
+
+def all_activity(settings):
+    return {each.item_id: each for each in with_store(settings, lambda store: store.activity_feed().poll())}
+
+
+def changed(settings, **fields):
+    return settings.model_copy(update=fields)
