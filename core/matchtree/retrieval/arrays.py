@@ -1,0 +1,129 @@
+"""Array types, and the few array routines that retrieval shares.
+
+Shapes are written with one legend: N items, C categories, D vector width, T events of a history,
+B rows of a batch, M nodes being scored, F features.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+Arrays = dict[str, NDArray[Any]]
+
+NO_INDICES: Ints = np.empty(0, np.int64)
+
+
+def best(scores: Floats, count: int) -> Ints:
+    """Positions of the `count` highest scores, in no order."""
+    if len(scores) <= count:
+        return np.arange(len(scores))
+    return np.argpartition(scores, len(scores) - count)[len(scores) - count :]
+
+
+def ranked(scores: Floats, count: int) -> Ints:
+    """Positions of the `count` highest scores, best first."""
+    top = best(scores, count)
+    return top[np.argsort(-scores[top])]
+
+
+def is_among(values: Ints, ascending: Ints) -> Mask:
+    if not len(ascending):
+        return np.zeros(len(values), bool)
+    found: Mask = ascending.take(ascending.searchsorted(values), mode="clip") == values
+    return found
+
+
+def padded_to(values: NDArray[Any], length: int, fill: float) -> NDArray[Any]:
+    """A copy with rows of `fill` added."""
+    extra = np.full((length - len(values), *values.shape[1:]), fill, values.dtype)
+    return np.concatenate([values, extra])
+
+
+def unit(vectors: Floats) -> Floats:
+    scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return scaled
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """Rows of different lengths: row `r` is `values[offsets[r] : offsets[r + 1]]`."""
+
+    offsets: Ints
+    values: Ints
+
+    @classmethod
+    def of_lengths(cls, lengths: Ints, values: Ints) -> Self:
+        offsets = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=offsets[1:])
+        return cls(offsets, values)
+
+    @classmethod
+    def of(cls, rows: Iterable[Sequence[int]]) -> Self:
+        rows = list(rows)
+        lengths = np.fromiter(map(len, rows), np.int64, len(rows))
+        return cls.of_lengths(lengths, np.fromiter(chain.from_iterable(rows), np.int64))
+
+    @classmethod
+    def grouping(cls, groups: Ints, count: int) -> Self:
+        """Row `g` lists the positions at which `groups` holds `g`."""
+        return cls.of_lengths(np.bincount(groups, minlength=count), np.argsort(groups, kind="stable"))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> Ints:
+        return self.values[self.offsets[row] : self.offsets[row + 1]]
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> Ints:
+        """The row of each value."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def take(self, rows: Ints) -> "Ragged":
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = np.zeros(len(rows) + 1, np.int64)
+        lengths.cumsum(out=offsets[1:])
+        positions = (starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])
+        return Ragged(offsets, self.values[positions])
+
+    def inverse(self, count: int) -> "Ragged":
+        """Row `v` lists the rows that hold the value `v`."""
+        positions = Ragged.grouping(self.values, count)
+        return Ragged(positions.offsets, self.owners[positions.values])
+
+    def replaced(self, rows: Ints, replacements: "Ragged", length: int) -> "Ragged":
+        """A copy grown to `length` rows, in which `rows` hold the replacements."""
+        lengths = np.concatenate([self.lengths, [0], replacements.lengths])
+        both = Ragged.of_lengths(lengths, np.concatenate([self.values, replacements.values]))
+        source = np.minimum(np.arange(length), len(self))
+        source[rows] = len(self) + 1 + np.arange(len(rows))
+        return both.take(source)
+
+    def table(self, width: int) -> Ints:
+        """The first `width` values of each row, padded with -1."""
+        owners = self.owners
+        columns = np.arange(len(owners)) - self.offsets[owners]
+        fits = columns < width
+        table = np.full((len(self), width), -1, np.int32)
+        table[owners[fits], columns[fits]] = self.values[fits]
+        return table

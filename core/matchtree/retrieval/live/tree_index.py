@@ -1,0 +1,132 @@
+"""The tree model over the live catalogue: candidates for a user, and items like an item."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from matchtree.records import DISLIKE
+from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.centroids import inner_products
+from matchtree.retrieval.history import History, context_table
+from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.live.filters import Sieve
+from matchtree.retrieval.live.placement import Placement
+from matchtree.retrieval.live.selection import Found, Query, select
+from matchtree.retrieval.model import TreeModel
+from matchtree.retrieval.search import ScoreNodes
+from matchtree.retrieval.signals.habits import Habits
+from matchtree.retrieval.signals.terms import Signals, UserTerms, main_categories
+
+
+@dataclass(frozen=True)
+class _Directions:
+    """For cosine search: every inner node's mean unit vector, and what makes each item's a unit one."""
+
+    nodes: list[Floats]
+    scales: Floats
+
+    @classmethod
+    def of(cls, model: TreeModel) -> Self:
+        vectors = model.scorer.item_vectors
+        scales = 1 / np.maximum(np.sqrt(np.einsum("nd,nd->n", vectors, vectors)), 1e-12)
+        return cls(model.scorer.tree.means(vectors * scales[:, None], np.ones(len(vectors))), scales)
+
+
+@dataclass(frozen=True)
+class TreeIndex:
+    """Its tree has the model's inner nodes, and the catalogue's items as leaves."""
+
+    model: TreeModel
+    catalogue: Catalogue
+    placement: Placement
+    sieve: Sieve
+    signals: Signals | None
+    directions: _Directions
+
+    @classmethod
+    def of(cls, model: TreeModel, catalogue: Catalogue, earlier: "TreeIndex | None" = None) -> Self:
+        """Whatever the catalogue's changes since `earlier`, an index of the same model, left alone is kept."""
+        trained_tree = model.scorer.tree
+        if earlier:
+            placement = earlier.placement
+        else:
+            placement = Placement.of_trained(
+                model.vocabularies.items.indices(catalogue.items.ids[: catalogue.size])
+            )
+        placement = placement.updated(catalogue, model.scorer.item_vectors)
+        if earlier and placement is earlier.placement:
+            tree = earlier.sieve.tree
+        else:
+            tree = trained_tree.with_leaves(trained_tree.parents[-1][placement.stand_ins])
+        sieve = earlier.sieve if earlier and earlier.sieve.fits(tree, catalogue) else Sieve(tree, catalogue)
+        signals = None
+        if model.rates:
+            specific = catalogue.categories.specific
+            kept = earlier.signals if earlier and tree is earlier.sieve.tree else None
+            same = kept and kept.categories[-1] is specific
+            categories = kept.categories if kept and same else main_categories(tree, specific)
+            signals = Signals(model.rates, tree, catalogue.activity, categories)
+        return cls(
+            model,
+            catalogue,
+            placement,
+            sieve,
+            signals,
+            earlier.directions if earlier else _Directions.of(model),
+        )
+
+    def read(self, query: Query) -> tuple[ScoreNodes, Habits] | None:
+        """The scorer's view of the user, and the signals'. None when no item of the history is known."""
+        user, vocabularies = query.user, self.model.vocabularies
+        items = self.catalogue.indices(user.item_ids)
+        if DISLIKE in user.types:
+            items[[kind == DISLIKE for kind in user.types]] = -1
+        kept = np.flatnonzero(items >= 0)
+        read = kept[self.placement.readable[items[kept]] >= 0][-self.model.scorer.history_length :]
+        if not len(read):
+            return None
+        types, times = vocabularies.types.indices(user.types), np.asarray(user.times, np.int64)
+        contexts = context_table(
+            vocabularies.contexts, [*(user.contexts[at] for at in read.tolist()), query.context]
+        )
+        history = History(
+            self.placement.readable[items[read]], types[read], times[read], contexts[:-1], contexts[-1]
+        )
+        habits = Habits(items[kept], types[kept], times[kept], self.catalogue.activity.today)
+        return self._with_stand_ins(self.model.scorer.for_user(history)), habits
+
+    def candidates(self, query: Query, trace: list[Ints] | None = None) -> Found | None:
+        if not (user := self.read(query)):
+            return None
+        score, habits = user
+        terms = self.signals and UserTerms(self.signals, habits, score, may_repeat=query.filters.may_repeat)
+        found = select(self.catalogue, self.sieve, query, score, terms, trace=trace)
+        if not query.explain:
+            return found
+        parts = terms.parts(found.items, found.scores) if terms else {"model": found.scores}
+        rows = zip(*(part.tolist() for part in parts.values()), strict=True)
+        return replace(found, explanations=[dict(zip(parts, row, strict=True)) for row in rows])
+
+    def similar(self, item: int, query: Query) -> Found | None:
+        """By the cosine of item vectors. None when nothing is known of the item yet."""
+        like = self.placement.readable[item]
+        if like < 0:
+            return None
+        vectors, scales = self.model.scorer.item_vectors, self.directions.scales
+        products = inner_products([*self.directions.nodes, vectors], vectors[like] * scales[like])
+
+        def cosine(level: int, nodes: Ints) -> Floats:
+            return products(level, nodes) * (scales[nodes] if level == self.sieve.tree.leaf_level else 1)
+
+        return select(self.catalogue, self.sieve, query, self._with_stand_ins(cosine))
+
+    def _with_stand_ins(self, score: ScoreNodes) -> ScoreNodes:
+        leaf_level, placement = self.sieve.tree.leaf_level, self.placement
+
+        def placed(level: int, nodes: Ints) -> Floats:
+            if level < leaf_level:
+                return score(level, nodes)
+            return score(level, placement.stand_ins[nodes]) - placement.handicaps[nodes]
+
+        return placed

@@ -1,0 +1,6 @@
+"""The scorers, by the name that `--scorer` takes."""
+
+from matchtree.retrieval.scorers.base import Scorer
+from matchtree.retrieval.scorers.sequence import SequenceScorer
+
+SCORERS: dict[str, type[Scorer]] = {"sequence": SequenceScorer}

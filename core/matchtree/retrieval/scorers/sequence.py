@@ -1,0 +1,66 @@
+from typing import Any
+
+import numpy as np
+import torch
+
+from matchtree.retrieval.arrays import Arrays, Floats, Ints, under
+from matchtree.retrieval.history import History
+from matchtree.retrieval.scorers.base import Scorer
+from matchtree.retrieval.scorers.encoder import Events, HistoryEncoder, Pairs, gap_buckets, gaps_before
+from matchtree.retrieval.search import ScoreNodes
+from matchtree.retrieval.tree import Tree
+from matchtree.retrieval.weights import frozen_with
+
+_FIRST = np.zeros(1, np.int64)
+
+
+class SequenceScorer(Scorer):
+    """Encodes the history once; a node's score is the user vector times the node's vector, plus its bias."""
+
+    quick = True
+
+    def __init__(self, config: dict[str, Any], arrays: Arrays, tree: Tree, device: str = "cpu") -> None:
+        super().__init__(config, arrays, tree, device)
+        self.encoder = frozen_with(HistoryEncoder(**config), under("encoder.", arrays), device)
+        self.vectors = [self._tensor(arrays[f"vectors.{level}"]) for level in tree.levels]
+        self.biases = [self._tensor(arrays[f"biases.{level}"]) for level in tree.levels]
+
+    @property
+    def history_length(self) -> int:
+        return self.encoder.length
+
+    @property
+    def item_vectors(self) -> Floats:
+        return self.arrays[f"vectors.{self.tree.leaf_level}"]
+
+    def for_user(self, history: History) -> ScoreNodes:
+        user = self.user_vector(history)
+
+        def score(level: int, nodes: Ints) -> Floats:
+            rows = self._tensor(nodes)
+            biases, vectors = (
+                self.biases[level].index_select(0, rows),
+                self.vectors[level].index_select(0, rows),
+            )
+            return torch.addmv(biases, vectors, user).cpu().numpy()
+
+        return score
+
+    @torch.inference_mode()
+    def user_vector(self, history: History) -> torch.Tensor:
+        times = history.times
+        events = Events(
+            self._tensor(history.types[None]),
+            self._tensor(gaps_before(times, _FIRST)[None]),
+            self._tensor(history.contexts[None]),
+        )
+        pairs = Pairs(
+            self._tensor(np.arange(len(times) - 1, -1, -1)[None, None]),
+            self._tensor(gap_buckets(times[-1] - times)[None, None]),
+        )
+        items = self.vectors[-1].index_select(0, self._tensor(history.items))
+        state = self.encoder.attend(items[None], events, pairs)[0]
+        return self.encoder.user_vectors(state, self._tensor(history.request_context[None]))[0]
+
+    def _tensor(self, array: Ints | Floats) -> torch.Tensor:
+        return torch.as_tensor(array, device=self.device)

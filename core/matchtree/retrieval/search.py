@@ -1,0 +1,75 @@
+"""Level-by-level top-k down the tree. Serving, validation and evaluation all come through here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from matchtree.retrieval.arrays import Floats, Ints, best, is_among
+from matchtree.retrieval.eligibility import Eligibility
+
+ScoreNodes = Callable[[int, Ints], Floats]
+"""One user's scores (M,) for some nodes (M,) of a level."""
+
+WIDENING = 0.3
+"""Under a filter that keeps a share s of the items, the best of them lie further apart: the beam grows by s ** -WIDENING."""
+
+
+class Terms(Protocol):
+    """What the search adds to the scorer's opinion."""
+
+    @property
+    def own_items(self) -> Ints:
+        """Ascending. A term lifts these items alone, so they reach the last level whatever their ancestors score."""
+
+    def apply(self, level: int, nodes: Ints, scores: Floats) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Scored:
+    items: Ints
+    scores: Floats
+
+
+def search(
+    score: ScoreNodes,
+    eligibility: Eligibility,
+    beam: int,
+    terms: Terms | None = None,
+    trace: list[Ints] | None = None,
+) -> Scored:
+    """Scores the leaves that the beam reaches: at least `beam` eligible items, or all that there are.
+
+    `trace` receives the beam of each inner level.
+    """
+    leaf_level = eligibility.tree.leaf_level
+
+    def total(level: int, nodes: Ints) -> Floats:
+        scores = score(level, nodes)
+        return terms.apply(level, nodes, scores) if terms else scores
+
+    items = eligibility.listed
+    if items is None:
+        items = _descend(total, eligibility, beam, trace)
+        if terms and len(terms.own_items):
+            own = eligibility.keep(leaf_level, terms.own_items)
+            items = np.concatenate([items[~is_among(items, own)], own])
+    return Scored(items, total(leaf_level, items) if len(items) else np.empty(0, np.float32))
+
+
+def _descend(score: ScoreNodes, eligibility: Eligibility, beam: int, trace: list[Ints] | None) -> Ints:
+    tree = eligibility.tree
+    width = round(beam * (tree.item_count / max(eligibility.count, 1)) ** WIDENING)
+    # Levels that fit in the beam whole need neither scores nor a walk.
+    first = next((level for level in tree.levels if tree.sizes[level] > width), tree.leaf_level)
+    if trace is not None:
+        trace += [eligibility.keep(level, np.arange(tree.sizes[level])) for level in range(first)]
+    nodes = eligibility.keep(first, np.arange(tree.sizes[first]))
+    for level in range(first, tree.leaf_level):
+        if len(nodes) > width:
+            nodes = nodes[best(score(level, nodes), width)]
+        if trace is not None:
+            trace.append(nodes)
+        nodes = eligibility.keep(level + 1, tree.children[level + 1].take(nodes).values)
+    return nodes

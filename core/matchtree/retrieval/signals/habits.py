@@ -1,0 +1,62 @@
+"""One user's own counts and recency, per item and per category."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from matchtree.records import DAY_MS
+from matchtree.retrieval.arrays import Floats, Ints
+
+_HALF_LIVES = np.array([1.0, 14.0, 90.0], np.float32)
+_TYPES_COUNTED = 4
+
+CATEGORY_FEATURES = len(_HALF_LIVES)
+OWN_FEATURES = len(_HALF_LIVES) + _TYPES_COUNTED + 7
+
+
+@dataclass(frozen=True)
+class Habits:
+    """A whole kept history, oldest first and without dislikes, seen from the end of `today`."""
+
+    items: Ints  # (T,)
+    types: Ints  # (T,) the model's indices, which run from the commonest type down
+    times: Ints  # (T,)
+    today: int
+
+    def by_category(self, categories: Ints) -> tuple[Ints, Floats]:
+        """Given each item's categories (N, width), the user's categories (C,) and their features (C, F)."""
+        rows = categories[self.items]
+        events, columns = np.nonzero(rows >= 0)
+        named = rows[events, columns]
+        own = np.unique(named)
+        counts = np.zeros((len(own), CATEGORY_FEATURES), np.float32)
+        np.add.at(counts, own.searchsorted(named), self._decay[events])
+        return own, np.log1p(counts)
+
+    def by_item(self) -> tuple[Ints, Floats]:
+        """The user's items (M,), ascending, and their features (M, OWN_FEATURES)."""
+        own, first, owner = np.unique(self.items, return_index=True, return_inverse=True)
+        last = np.zeros(len(own), np.int64)
+        np.maximum.at(last, owner, np.arange(len(owner)))
+        per_event = np.hstack([self._decay, self.types[:, None] == np.arange(_TYPES_COUNTED)])
+        counts = np.zeros((len(own), per_event.shape[1]), np.float32)
+        np.add.at(counts, owner, per_event)
+        # Events that share a time are one visit, whatever their order.
+        visit = np.cumsum(np.diff(self.times, prepend=self.times[0]) > 0)
+        idle = max(self.today + 1 - self.times[-1] / DAY_MS, 0)
+        per_item = np.stack([self._ages[last], self._ages[first], visit[-1] - visit[last]], axis=1)
+        per_user = np.tile([len(own), len(owner) - len(own), visit[-1], idle], (len(own), 1))
+        return own, np.log1p(np.hstack([counts, per_item, per_user], dtype=np.float32, casting="unsafe"))
+
+    @cached_property
+    def _ages(self) -> Floats:
+        """In days, from the user's newest event, so that habits outlast an absence."""
+        now = min(self.times[-1], (self.today + 1) * DAY_MS)
+        ages: Floats = np.maximum((now - self.times) / DAY_MS, 0).astype(np.float32)
+        return ages
+
+    @cached_property
+    def _decay(self) -> Floats:
+        decay: Floats = np.exp2(self._ages[:, None] / -_HALF_LIVES)
+        return decay

@@ -1,0 +1,107 @@
+"""The signals as the search meets them: carried up the tree, then joined with one user's habits."""
+
+import numpy as np
+import torch
+
+from matchtree.retrieval.arrays import NO_INDICES, Floats, Ints, Ragged, is_among
+from matchtree.retrieval.search import ScoreNodes
+from matchtree.retrieval.signals.activity import Activity
+from matchtree.retrieval.signals.habits import Habits
+from matchtree.retrieval.signals.rates import Rates
+from matchtree.retrieval.tree import Tree
+
+_NODE_CATEGORIES = 3
+
+
+def main_categories(tree: Tree, categories: Ints) -> list[Ints]:
+    """For each level, every node's commonest categories (nodes, width), padded with -1; the items' come last."""
+    items, columns = np.nonzero(categories >= 0)
+    named = categories[items, columns]
+    span = int(categories.max(initial=0)) + 1
+    levels = []
+    for size, nodes in zip(tree.sizes[:-1], tree.ancestors(items), strict=False):
+        cells, counts = np.unique(nodes * span + named, return_counts=True)
+        cells = cells[np.lexsort((-counts, cells // span))]
+        lengths = np.bincount(cells // span, minlength=size)
+        levels.append(Ragged.of_lengths(lengths, cells % span).table(_NODE_CATEGORIES))
+    return [*levels, categories]
+
+
+def category_shares(categories: Ints) -> Floats:
+    """(N, width): the weight of each of an item's categories in its category term."""
+    named = categories >= 0
+    shares: Floats = (named / np.maximum(named.sum(axis=1, keepdims=True), 1)).astype(np.float32)
+    return shares
+
+
+class Signals:
+    """What all users share. A node takes its best item's trend, so the beam follows a single rising item."""
+
+    def __init__(self, rates: Rates, tree: Tree, activity: Activity, categories: list[Ints]) -> None:
+        self.rates, self.leaf_level, self.today = rates, tree.leaf_level, activity.today
+        self.scale = float(rates.scale)
+        self.category_weights = rates.category.numpy()
+        self.categories = categories
+        self.category_count = int(categories[-1].max(initial=-1)) + 1
+        self.category_shares = category_shares(categories[-1])
+        self.features = activity.features(categories[-1])
+        self.trend = tree.maxima(rates.trend(torch.from_numpy(self.features)).numpy())
+
+
+class UserTerms:
+    def __init__(self, signals: Signals, habits: Habits, score: ScoreNodes, *, may_repeat: bool) -> None:
+        self._signals = signals
+        self._affinity: Floats | None = None
+        self.own_items = NO_INDICES
+        self._lifts: Floats = np.empty(0, np.float32)
+        if signals.category_weights.any():
+            categories, features = habits.by_category(signals.categories[-1])
+            # One spare zero at the end is what the padding index -1 reads.
+            self._affinity = np.zeros(signals.category_count + 1, np.float32)
+            self._affinity[categories] = features @ signals.category_weights
+        if may_repeat:
+            self.own_items, features = habits.by_item()
+            scores = score(signals.leaf_level, self.own_items)
+            category = self._category(signals.leaf_level, self.own_items)
+            inputs = (features, signals.features[self.own_items], category, scores - scores.mean())
+            self._lifts = signals.rates.repeat_lift(*map(torch.from_numpy, inputs)).numpy()
+
+    def apply(self, level: int, nodes: Ints, scores: Floats) -> Floats:
+        total = self._signals.scale * scores + self._signals.trend[level][nodes]
+        if self._affinity is not None:
+            total += self._category(level, nodes)
+        if level == self._signals.leaf_level and len(self.own_items):
+            total += self._repeat(nodes)
+        return total
+
+    def parts(self, items: Ints, totals: Floats) -> dict[str, Floats]:
+        """The terms that add up to each item's score."""
+        level = self._signals.leaf_level
+        trend, category, repeat = (
+            self._signals.trend[level][items],
+            self._category(level, items),
+            self._repeat(items),
+        )
+        return {
+            "model": totals - trend - category - repeat,
+            "trend": trend,
+            "category": category,
+            "repeat": repeat,
+        }
+
+    def _category(self, level: int, nodes: Ints) -> Floats:
+        if self._affinity is None:
+            return np.zeros(len(nodes), np.float32)
+        affinities = self._affinity.take(self._signals.categories[level].take(nodes, axis=0))
+        term: Floats
+        if level == self._signals.leaf_level:
+            term = np.einsum("mc,mc->m", affinities, self._signals.category_shares.take(nodes, axis=0))
+        else:
+            term = np.ascontiguousarray(affinities.T).max(axis=0)
+        return term
+
+    def _repeat(self, items: Ints) -> Floats:
+        lifts = np.zeros(len(items), np.float32)
+        own = is_among(items, self.own_items)
+        lifts[own] = self._lifts[self.own_items.searchsorted(items[own])]
+        return lifts

@@ -1,0 +1,98 @@
+"""Holds events back from training, as questions with known answers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from matchtree.records import DAY_MS, UserRecord
+from matchtree.retrieval.arrays import Floats, Ints, Mask
+from matchtree.retrieval.history import Context
+from matchtree_trainer.dataset import Dataset, Timeline
+
+MAX_CASES = 8000
+_HISTORY_KEPT = 1000
+_RARE_REPEATS = 0.05
+_MOST_HELD = 0.3
+
+
+@dataclass(frozen=True)
+class Case:
+    """A user as serving would see them at `time`, and the distinct items that they went on to choose."""
+
+    user: UserRecord
+    context: Context | None
+    time: int
+    targets: Ints
+    target_weights: Floats
+    fresh: bool
+    """Whether the serving model cannot have seen any of the targets."""
+
+    @property
+    def weight(self) -> float:
+        return float(self.target_weights.max())
+
+
+@dataclass(frozen=True)
+class Holdout:
+    train: Timeline
+    held: Mask
+    """Over the whole timeline."""
+    cases: Sequence[Case]
+    """In random order, so any slice is a fair sample."""
+    exclude_seen: bool
+    """True where users hardly ever repeat an item."""
+
+
+def last_events(dataset: Dataset, rng: np.random.Generator, *, only_fresh: bool = False) -> Holdout:
+    """Some users' last target, and whatever followed it. Users whose target is fresh are taken first."""
+    timeline = dataset.timeline
+    targets = np.flatnonzero((timeline.weights > 0) & (timeline.starts < np.arange(len(timeline))))
+    last = rng.permutation(targets[np.diff(timeline.users[targets], append=-1) != 0])
+    last = last[np.argsort(~timeline.fresh[last], kind="stable")]
+    if only_fresh:
+        last = last[timeline.fresh[last]]
+    last = last[: min(MAX_CASES, int(_MOST_HELD * len(targets)))]
+    held_from = np.full(len(timeline), len(timeline))
+    held_from[timeline.users[last]] = last
+    return _holdout(dataset, np.arange(len(timeline)) >= held_from[timeline.users], rng)
+
+
+def last_period(
+    dataset: Dataset, days: int, rng: np.random.Generator, *, only_fresh: bool = False
+) -> Holdout:
+    """Everything in the last `days` of the log's bulk, or in the last part of a log too short for that."""
+    timeline = dataset.timeline
+    start = (timeline.activity(dataset.item_count).today + 1 - days) * DAY_MS
+    held = timeline.times >= start
+    if held.mean() > _MOST_HELD:
+        held = timeline.times > np.quantile(timeline.times, 1 - _MOST_HELD, method="lower")
+    return _holdout(dataset, held & timeline.fresh if only_fresh else held, rng)
+
+
+def cases_of(
+    dataset: Dataset, known: Timeline, future: Timeline, rng: np.random.Generator, limit: int
+) -> list[Case]:
+    """One case for each user, up to `limit`, who has both known events and targets in the future."""
+    future = future.take(future.weights > 0)
+    cases = []
+    for user in rng.permutation(np.intersect1d(future.users, known.users))[:limit]:
+        start, stop = known.users.searchsorted([user, user + 1])
+        rows = slice(*future.users.searchsorted([user, user + 1]))
+        targets, owner = np.unique(future.items[rows], return_inverse=True)
+        weights = np.zeros(len(targets), np.float32)
+        np.maximum.at(weights, owner, future.weights[rows])
+        record = dataset.user_record(known, slice(max(start, stop - _HISTORY_KEPT), stop))
+        context, time = dataset.contexts[future.contexts[rows.start]], int(future.times[rows.start])
+        cases.append(Case(record, context, time, targets, weights, bool(future.fresh[rows].all())))
+    return cases
+
+
+def _holdout(dataset: Dataset, held: Mask, rng: np.random.Generator) -> Holdout:
+    timeline = dataset.timeline
+    train = timeline.take(~held)
+    pairs = timeline.users * dataset.item_count + timeline.items
+    repeats = 1 - len(np.unique(pairs)) / len(pairs)
+    return Holdout(
+        train, held, cases_of(dataset, train, timeline.take(held), rng, MAX_CASES), repeats < _RARE_REPEATS
+    )

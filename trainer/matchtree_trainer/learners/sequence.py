@@ -1,0 +1,189 @@
+"""Trains the `sequence` scorer: every position of a history predicts its target's node on every level."""
+
+import os
+import json
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from matchtree.retrieval.arrays import Arrays, Floats, Ints, prefixed, under, unit
+from matchtree.retrieval.model import TreeModel
+from matchtree.retrieval.scorers.encoder import Events, HistoryEncoder, Pairs, gap_buckets, gaps_before
+from matchtree.retrieval.scorers.sequence import SequenceScorer
+from matchtree.retrieval.tree import Tree
+from matchtree.retrieval.weights import weights_of
+from matchtree.settings import Settings
+from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer.learners.base import Learner, Plan, Round
+from matchtree_trainer.learners.examples import draw_examples
+from matchtree_trainer.learners.item_table import ItemTable
+from matchtree_trainer.learners.packing import Packed, pack
+from matchtree_trainer.learners.row_table import RowTable
+from matchtree_trainer.learners.softmax import Level, softmax_loss
+
+X = json.loads(os.environ.get("X", "{}"))
+_WIDTH, _HEADS, _LENGTH = X.get("width", 64), X.get("heads", 2), 64
+_DROPOUT = X.get("drop", 0.3)
+_PEAK_RATE = X.get("lr", 3e-3)
+_DECAY = X.get("decay", 0.01)
+_ROW_DECAY = X.get("rowdecay", 0.01)
+_RANDOM_ITEMS = X.get("neg", 1024)
+_RANDOM_NODES = 256
+_INNER_WEIGHT = X.get("inner", 0.3)
+_INNER_STRIDE = 3
+"""Inner levels have few nodes to learn, so they train on every third target."""
+_CONTEXT_DROPOUT = 0.2
+
+
+class SequenceLearner(Learner[Packed]):
+    def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
+        super().__init__(dataset, settings, rng)
+        self.plan = Plan(
+            branching=8,
+            batch_size=int(np.clip(len(dataset.timeline) // 16, 64, X.get("batch", 1024))),
+            epochs=12,
+            min_steps=150,
+            max_steps=6000,
+            rounds=tuple(Round(*r) for r in X.get("rounds", [(0.4, 1.0, 0.6, 1), (0.6, 0.6, 0.0, 3)])),
+            warm_rounds=(Round(0.15, 0.3, 0.0, checks=2),),
+            refit=Round(*X.get("refit", (0.15, 0.3, 0.0))),
+        )
+        vocabularies = dataset.vocabularies
+        self.config = {"width": _WIDTH, "heads": _HEADS, "length": _LENGTH}
+        self.config |= {"types": len(vocabularies.types), "contexts": len(vocabularies.contexts)}
+        self.encoder = HistoryEncoder(**self.config, dropout=_DROPOUT).to(settings.device)
+        self.optimiser = torch.optim.AdamW(self.encoder.parameters(), weight_decay=_DECAY, fused=True)
+        self.items = ItemTable(dataset.catalogue.categories, _WIDTH, settings.device)
+
+    def start_from(self, model: TreeModel) -> bool:
+        scorer, now = model.scorer, self.dataset.vocabularies
+        if any(scorer.config[name] != self.config[name] for name in ("width", "heads", "length")):
+            return False
+        weights = under("encoder.", scorer.arrays)
+        types = np.append(0, model.vocabularies.types.indices(now.types.ids) + 1)
+        contexts = model.vocabularies.contexts.indices(now.contexts.ids)
+        weights["types"] = weights["types"][types]
+        for name in ("event_contexts", "request_contexts"):
+            weights[name] = np.vstack([weights[name], np.zeros(_WIDTH, np.float32)])[contexts]
+        self.encoder.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        biases = scorer.arrays[f"biases.{scorer.tree.leaf_level}"]
+        self.items.start_from(model.vocabularies.items.indices(now.items.ids), scorer.item_vectors, biases)
+        return True
+
+    def use_tree(self, tree: Tree, timeline: Timeline) -> None:
+        """A node is a projection of its items' mean, plus a residual; so a new tree starts out nearly trained."""
+        self.tree = tree
+        inner = tree.sizes[:-1]
+        self.projections = RowTable(
+            torch.eye(_WIDTH, device=self.settings.device).flatten().repeat(len(inner), 1)
+        )
+        self.residuals = [
+            RowTable(torch.zeros(size, _WIDTH + 1, device=self.settings.device)) for size in inner
+        ]
+        self._refresh_nodes(timeline)
+
+    def batches(self, timeline: Timeline) -> Iterator[Packed]:
+        self._refresh_nodes(timeline)
+        return pack(draw_examples(timeline, self.settings, self.rng), _LENGTH, self.plan.batch_size, self.rng)
+
+    def step(self, batch: Packed, rate: float) -> float:
+        timeline, rate = batch.timeline, rate * _PEAK_RATE
+        seen, targets = timeline.items[batch.events], timeline.items[batch.targets]
+        weights = self._tensor(timeline.weights[batch.targets] / timeline.weights[batch.targets].sum())
+        candidates, log_chances = self.levels[-1].sample(targets, _RANDOM_ITEMS, self.rng)
+        rows = self.items.lend(np.concatenate([seen.ravel(), candidates]))
+        inputs, outputs = rows.split([seen.size, len(candidates)])
+        users = self._user_vectors(batch, inputs[:, :-1].reshape(*seen.shape, -1))
+        biases = outputs[:, -1] - self._tensor(log_chances)
+        answers, hidden = self._tensor(candidates.searchsorted(targets)), self._own_items(batch, candidates)
+        loss = softmax_loss(users, outputs[:, :-1], biases, answers, weights, hidden)
+        some = slice(self.rng.integers(min(_INNER_STRIDE, len(targets))), None, _INNER_STRIDE)
+        inner = self._inner_loss(users[some], targets[some], weights[some] * _INNER_STRIDE)
+        (loss + _INNER_WEIGHT * inner).backward()  # type: ignore[no-untyped-call]
+
+        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        self.items.step(rate, _ROW_DECAY)
+        for table in (self.projections, *self.residuals):
+            table.step(rate, _ROW_DECAY * (table is not self.projections))
+        return float(loss.detach())
+
+    def clustering_vectors(self) -> Floats:
+        vectors = self.items.folded()[:, :-1]
+        return unit(vectors - vectors.mean(axis=0))
+
+    def scorer(self) -> SequenceScorer:
+        levels = [
+            self._node_rows(level, means, residuals.weights, self.projections.weights).cpu().numpy()
+            for level, (means, residuals) in enumerate(zip(self.means, self.residuals, strict=True))
+        ]
+        arrays: Arrays = prefixed("encoder.", weights_of(self.encoder))
+        for level, rows in enumerate([*levels, self.items.folded()]):
+            arrays[f"vectors.{level}"], arrays[f"biases.{level}"] = rows[:, :-1].copy(), rows[:, -1].copy()
+        return SequenceScorer(self.config, arrays, self.tree, self.settings.device)
+
+    def _refresh_nodes(self, timeline: Timeline) -> None:
+        """Once a pass, since it reads the whole catalogue."""
+        path = self.tree.ancestors(timeline.items)
+        self.levels = [Level.of(nodes, size) for nodes, size in zip(path, self.tree.sizes, strict=True)]
+        uses = np.bincount(timeline.items, minlength=self.tree.item_count)
+        self.means = [
+            self._tensor(means) for means in self.tree.means(self.items.folded(), np.sqrt(uses + 1))
+        ]
+
+    @staticmethod
+    def _node_rows(level: int, means: Tensor, residuals: Tensor, projections: Tensor) -> Tensor:
+        """(M, D + 1): the vector, then the bias."""
+        projected = means[:, :-1] @ projections[level].view(_WIDTH, _WIDTH)
+        return torch.cat([projected, means[:, -1:]], dim=1) + residuals
+
+    def _user_vectors(self, batch: Packed, items: Tensor) -> Tensor:
+        timeline, tokens = batch.timeline, self.dataset.context_tokens
+        times = timeline.times[batch.events]
+        gaps = gaps_before(times.ravel(), np.flatnonzero(batch.steps == 0)).reshape(times.shape)
+        events = Events(
+            *map(self._tensor, (timeline.types[batch.events], gaps, tokens[timeline.contexts[batch.events]]))
+        )
+        steps = np.arange(_LENGTH)[:, None] - np.arange(_LENGTH)
+        visible = (steps >= 0) & (steps <= batch.steps[:, :, None])
+        ages = np.zeros(visible.shape, np.int64)
+        ages[visible] = gap_buckets((times[:, :, None] - times[:, None])[visible])
+        pairs = Pairs(self._tensor(np.where(visible, steps, _LENGTH)), self._tensor(ages))
+        states = (
+            self.encoder.attend(items, events, pairs)
+            .flatten(0, 1)
+            .index_select(0, self._tensor(batch.sources))
+        )
+        # A request may come without a context, so some targets are asked without theirs.
+        asked_in = tokens[timeline.contexts[batch.targets]]
+        asked_in[self.rng.random(len(asked_in)) < _CONTEXT_DROPOUT] = -1
+        return self.encoder.user_vectors(states, self._tensor(asked_in))
+
+    def _own_items(self, batch: Packed, candidates: Ints) -> tuple[Tensor, Tensor]:
+        """Each target's earlier items are no negatives: the repeat signal, not the scorer, decides on those."""
+        items, targets = batch.timeline.items[batch.events].ravel(), batch.timeline.items[batch.targets]
+        columns = np.minimum(candidates.searchsorted(items), len(candidates) - 1)
+        rows, back = np.nonzero(np.arange(_LENGTH) <= batch.steps.ravel()[batch.sources, None])
+        places = batch.sources[rows] - back
+        hidden = (candidates[columns[places]] == items[places]) & (items[places] != targets[rows])
+        return self._tensor(rows[hidden]), self._tensor(columns[places[hidden]])
+
+    def _inner_loss(self, users: Tensor, targets: Ints, weights: Tensor) -> Tensor:
+        loss = users.new_zeros(())
+        projections, _ = self.projections.lend(np.arange(self.tree.leaf_level))
+        for level, answers in enumerate(self.tree.ancestors(targets)[:-1]):
+            nodes, log_chances = self.levels[level].sample(answers, _RANDOM_NODES, self.rng)
+            residuals, _ = self.residuals[level].lend(nodes)
+            rows = self._node_rows(level, self.means[level][self._tensor(nodes)], residuals, projections)
+            biases, columns = (
+                rows[:, -1] - self._tensor(log_chances),
+                self._tensor(nodes.searchsorted(answers)),
+            )
+            loss = loss + softmax_loss(users, rows[:, :-1], biases, columns, weights)
+        return loss
+
+    def _tensor(self, array: Ints | Floats) -> Tensor:
+        return torch.as_tensor(array, device=self.settings.device)

@@ -1,0 +1,62 @@
+"""A softmax over one level of the tree, on a sample of its nodes that all the batch's targets share."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from matchtree.retrieval.arrays import Floats, Ints
+from matchtree_trainer.learners.precision import matmul_dtype
+
+
+@dataclass(frozen=True)
+class Level:
+    shares: Floats
+    """Each node's share of all targets."""
+    visited: Ints
+    """The nodes that have any. An item that nobody has met is no evidence of dislike, so it is no negative."""
+
+    @classmethod
+    def of(cls, targets: Ints, size: int) -> Self:
+        counts = np.bincount(targets, minlength=size)
+        return cls(counts / counts.sum(), np.flatnonzero(counts))
+
+    def sample(self, targets: Ints, extra: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        """The targets and `extra` random nodes, ascending, with the log of each one's chance to be there."""
+        if len(self.visited) <= extra:
+            return self.visited, np.zeros(len(self.visited), np.float32)
+        nodes = np.union1d(targets, self.visited[rng.integers(len(self.visited), size=extra)])
+        expected = len(targets) * self.shares[nodes] + extra / len(self.visited)
+        return nodes, np.log(-np.expm1(-expected)).astype(np.float32)
+
+
+def softmax_loss(
+    users: Tensor,
+    vectors: Tensor,
+    biases: Tensor,
+    answers: Tensor,
+    weights: Tensor,
+    hidden: tuple[Tensor, Tensor] | None = None,
+) -> Tensor:
+    """The weighted cross-entropy of `users (B, D) @ vectors (M, D).T + biases`, less the `hidden` cells.
+
+    The (B, M) matrix is most of a step's cost, so its gradient is taken by hand, in two passes over it.
+    """
+    with torch.no_grad():
+        dtype = matmul_dtype(users.device)
+        nodes = torch.cat([vectors, biases[:, None] - biases.mean()], dim=1).to(dtype)
+        askers = functional.pad(users, (0, 1), value=1.0)
+        logits = askers.to(dtype) @ nodes.T
+        if hidden:
+            logits[hidden] = -torch.inf
+        errors = logits.softmax(dim=1)
+        rows = torch.arange(len(users), device=users.device)
+        loss = -errors[rows, answers].float().clamp(min=1e-30).log() @ weights
+        errors[rows, answers] -= 1
+        by_user = (errors @ nodes)[:, :-1] * weights[:, None]
+        by_node = ((askers * weights[:, None]).to(dtype).T @ errors).T.float()
+    slope = (users * by_user).sum() + (vectors * by_node[:, :-1]).sum() + biases @ by_node[:, -1]
+    return loss + (slope - slope.detach())

@@ -1,0 +1,1 @@
+"""Learns how much the live signals weigh."""

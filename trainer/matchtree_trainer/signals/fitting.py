@@ -1,0 +1,129 @@
+"""Fits the signals' weights by likelihood, then keeps only those that help the search on other held-back users."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from matchtree.retrieval.live.tree_index import TreeIndex
+from matchtree.retrieval.model import TreeModel
+from matchtree.retrieval.signals.activity import ITEM_FEATURES
+from matchtree.retrieval.signals.habits import CATEGORY_FEATURES
+from matchtree.retrieval.signals.rates import Rates
+from matchtree.settings import Settings
+from matchtree_trainer.dataset import Dataset
+from matchtree_trainer.holdout import Case, Holdout
+from matchtree_trainer.signals.cuts import Chunk, chunks, event_cuts, period_cuts
+from matchtree_trainer.validation import Validation
+
+_PASSES = 12
+_MIN_STEPS = 400
+_PEAK_RATE = 0.02
+
+
+def fit_signals(
+    model: TreeModel,
+    dataset: Dataset,
+    held: Holdout,
+    cases: Sequence[Case],
+    checks: Validation,
+    settings: Settings,
+) -> Rates | None:
+    """Learns from `cases` and decides on `checks`. None where no signal helps."""
+    rng = np.random.default_rng(settings.seed)
+    if settings.objective == "next-period":
+        cuts = period_cuts(dataset, held.train, cases, settings.period_days, rng)
+    else:
+        cuts = event_cuts(dataset, held.train, cases)
+    index = TreeIndex.of(model, checks.catalogue)
+    examples = [chunk for cut in cuts for chunk in chunks(cut, index, rng)]
+    return _helpful_part(_fit(examples, rng), model, checks) if examples else None
+
+
+class _Likelihood(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.rates = Rates()
+        # Cuts without scores lean harder on popularity and categories. These weights take that up, and are not served.
+        self.trend_for_scorer = nn.Parameter(torch.zeros(ITEM_FEATURES))
+        self.category_for_scorer = nn.Parameter(torch.zeros(CATEGORY_FEATURES))
+        self.repeat_for_scorer = nn.Parameter(torch.zeros(()))
+
+    def forward(self, chunk: Chunk) -> Tensor:
+        rates, (users, shared) = self.rates, chunk.scores.shape
+        trend, category, repeat = rates.trend(chunk.features), rates.category, torch.zeros(())
+        if not chunk.unseen:
+            trend = trend + chunk.features @ self.trend_for_scorer
+            category, repeat = category + self.category_for_scorer, self.repeat_for_scorer
+        explore = rates.scale * chunk.scores + trend[:shared] + chunk.categories @ category
+        lift = rates.repeat_lift(
+            chunk.own_features,
+            chunk.features[shared:],
+            chunk.own_categories @ rates.category,
+            chunk.own_standings,
+        )
+        own = (
+            rates.scale * chunk.own_scores + trend[shared:] + chunk.own_categories @ category + lift + repeat
+        )
+
+        sampled = explore + chunk.offsets
+        peak = sampled.detach().amax(dim=1).scatter_reduce(0, chunk.owners, own.detach(), "amax")
+        mass = (
+            (sampled - peak[:, None])
+            .exp()
+            .sum(dim=1)
+            .index_add(0, chunk.owners, (own - peak[chunk.owners]).exp())
+        )
+        weights = chunk.answers.sum(dim=1).index_add(0, chunk.owners, chunk.own_answers)
+        chosen = (explore * chunk.answers).sum() + own @ chunk.own_answers
+        loss: Tensor = (weights @ (mass.log() + peak) - chosen) / users
+        return loss
+
+
+def _fit(examples: Sequence[Chunk], rng: np.random.Generator) -> Rates:
+    likelihood = _Likelihood()
+    optimiser = torch.optim.AdamW(likelihood.parameters(), weight_decay=0.01, fused=True)
+    passes = max(_PASSES, -(-_MIN_STEPS // len(examples)))
+    order = np.concatenate([rng.permutation(len(examples)) for _ in range(passes)]).tolist()
+    for step, position in enumerate(order):
+        optimiser.param_groups[0]["lr"] = _PEAK_RATE * (1 - step / len(order))
+        optimiser.zero_grad()
+        likelihood(examples[position]).backward()
+        optimiser.step()
+    return likelihood.rates.requires_grad_(False)
+
+
+def _helpful_part(rates: Rates, model: TreeModel, checks: Validation) -> Rates | None:
+    """Halves or drops each signal for as long as validation does not suffer."""
+
+    def quality(candidate: Rates | None) -> float:
+        o = checks.outcome(replace(model, rates=candidate))
+        print("   sig", o.summary(), flush=True)
+        return o.quality
+
+    print(
+        {
+            n: p.numpy().round(2)
+            for n, p in rates.named_parameters()
+            if "hidden" not in n and "output" not in n
+        }
+    )
+    best = quality(rates)
+    for signal, factors in (("trend", (0.5, 0.5, 0.0)), ("category", (0.0,))):
+        for factor in factors:
+            weaker = _scaled(rates, signal, factor)
+            if (found := quality(weaker)) < best:
+                break
+            rates, best = weaker, found
+    return rates if best > quality(None) else None
+
+
+def _scaled(rates: Rates, signal: str, factor: float) -> Rates:
+    rates = deepcopy(rates)
+    for name, weight in rates.named_parameters():
+        if name.startswith(signal) and ".hidden." not in name:
+            weight *= factor
+    return rates
