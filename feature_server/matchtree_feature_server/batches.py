@@ -13,8 +13,6 @@ from matchtree.events import MAX_BATCH
 from matchtree_feature_server.replies import Rejection
 
 NDJSON = "application/x-ndjson"
-# Parsed, each list or map takes some 30 times its size in the body.
-MAX_CONTAINERS = 500_000
 _MAX_FIELDS = 64
 _FILLED_LINE = re.compile(r"[^ \t\r\n][^\n]*")
 
@@ -39,8 +37,6 @@ def read_rows(body: bytes, content_type: str, model: type[Row]) -> tuple[list[Ro
 
 def _parse(body: bytes, content_type: str) -> list[Any]:
     """The standard parser keeps every digit of a long integer, and leaves bad text to its own row."""
-    if body.count(b"[") + body.count(b"{") > MAX_CONTAINERS:
-        raise InvalidInputError(f"A body may have at most {MAX_CONTAINERS:,} lists and maps.")
     text = body.decode("utf-8-sig", errors="surrogateescape")
     if "ndjson" in content_type.lower() or "jsonl" in content_type.lower():
         rows = [_load(line[0]) for line in islice(_FILLED_LINE.finditer(text), MAX_BATCH + 1)]

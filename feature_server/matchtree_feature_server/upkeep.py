@@ -21,6 +21,7 @@ from matchtree.web.metrics import LOG_LAG
 logger = logging.getLogger(__name__)
 
 FOLD_EVERY_S = 0.4
+FINISH_WITHIN_S = 5
 
 
 @asynccontextmanager
@@ -28,8 +29,9 @@ async def upkeep(settings: Settings) -> AsyncIterator[None]:
     await asyncio.to_thread(LogFiles(settings).manifest)  # a log that cannot be read stops the start
     stopping = threading.Event()
     with sync_client(settings) as client:
+        archiver = Archiver(client, settings, stopping)
         jobs = {
-            "Archiving": (Archiver(client, settings, stopping).run_once, settings.archive_every_s),
+            "Archiving": (archiver.run_once, settings.archive_every_s),
             "Summing activity": (lambda: fold(client), FOLD_EVERY_S),
         }
         threads = [
@@ -44,6 +46,7 @@ async def upkeep(settings: Settings) -> AsyncIterator[None]:
             stopping.set()
             for thread in threads:
                 await asyncio.to_thread(thread.join)
+            await asyncio.to_thread(archiver.finish)
 
 
 class Archiver:
@@ -70,6 +73,17 @@ class Archiver:
             self._measure_lag()
             return more
         return False
+
+    def finish(self) -> None:
+        """After a clean stop the data folder alone should hold everything."""
+        self._compacted_at = time.monotonic()
+        deadline = time.monotonic() + FINISH_WITHIN_S
+        try:
+            with redis_errors():
+                while self.run_once() and time.monotonic() < deadline:
+                    pass
+        except MatchtreeError as error:
+            logger.warning("The newest records stay in Redis only: %s", error)
 
     def _compact(self, writer: LogWriter) -> None:
         archived_at = time.monotonic()

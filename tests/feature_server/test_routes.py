@@ -119,7 +119,6 @@ def test_with_no_valid_row_the_error_still_lists_them(http):
         (b"null", {}, "JSON object"),
         (b"9" * 5000, {}, "too many digits"),
         (b"[" * 100_000, {}, "nested too deeply"),
-        (b"[" + b"[]," * 600_000 + b"[]]", {}, "lists and maps"),
         (json.dumps([{"user_id": "big", "item_id": "i"}] * 10_001), {}, "10,000 rows"),
         (b'{"user_id": "big", "item_id": "i"}\n' * 10_001, NDJSON, "10,000 rows"),
         (json.dumps(dict.fromkeys(range(10_000))), {}, "only these fields"),

@@ -38,6 +38,12 @@ def test_events_are_archived_and_summed_and_erasures_reach_the_files(quick):
         wait_for(lambda: users_on_disk() == {"stays"})
 
 
+def test_a_clean_stop_leaves_everything_in_the_log(settings):
+    with running(changed(settings, archive_every_s=3600), "features") as http:
+        http.post("/v1/events", json=event()).raise_for_status()
+    assert EventLog(settings).events().height == 1
+
+
 def test_an_outage_gives_503_and_needs_no_restart(quick, redis_server):
     with running(quick, "features") as http:
         http.post("/v1/events", json=event(item="before")).raise_for_status()

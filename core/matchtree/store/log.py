@@ -60,6 +60,10 @@ class EventLog:
             events = events.filter(pl.col("timestamp").rank("ordinal") > events.height - last)
         return events
 
+    def event_count(self) -> int:
+        """From the manifest alone, so it counts what the next compaction will drop."""
+        return sum(segment.rows for segment in self._files.manifest().of_kind("events"))
+
     def partition_events(self, partition: str) -> pl.DataFrame:
         """All the events of one partition's users: a sixteenth of the log."""
         return self._events_where(pl.col("partition") == partition)

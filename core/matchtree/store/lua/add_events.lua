@@ -150,7 +150,7 @@ local function save_history(user, pieces, appended)
   end
 end
 
--- A full profile loses its rarest tags, and last of all those just given.
+-- A full profile loses its rarest tenth, so that this seldom runs. Tags just given go last of all.
 local function cap_tags(user, given)
   local excess = redis.call('HLEN', user.tags_key) - options.user_tags
   if excess <= 0 then return end
@@ -163,7 +163,7 @@ local function cap_tags(user, given)
     if a.count ~= b.count then return a.count < b.count end
     return a.given < b.given
   end)
-  for n = 1, excess do redis.call('HDEL', user.tags_key, tags[n].name) end
+  for n = 1, excess + math.floor(options.user_tags / 10) do redis.call('HDEL', user.tags_key, tags[n].name) end
 end
 
 local function count_tags(user)

@@ -1,0 +1,61 @@
+"""Once the caps are reached, ten times the events for the same users must leave Redis no larger.
+
+No trainer runs. Each event brings a new tag and the days keep advancing, so every cap is pressed.
+"""
+
+import tempfile
+from pathlib import Path
+
+from matchtree.records import ACTIVE_DAYS_KEPT, DAY_MS
+from matchtree.settings import Settings
+from matchtree.store import keys
+from matchtree.store.log import EventLog
+from tests.support.redis_server import RedisServer
+from tests.support.servers import running, wait_for
+
+BATCH = 2000
+ALLOWED_GROWTH = 1.1
+SMALL_CAPS = {"history_events": 100, "user_tags": 50, "dedup_keys": 200}
+
+
+def post(http, numbers, users, items, per_day):
+    for start in range(0, len(numbers), BATCH):
+        rows = [
+            {
+                "user_id": f"u{n % users}",
+                "item_id": f"i{n // users % items:04}",
+                "timestamp": 1_000_000_000_000 + n * DAY_MS // per_day,
+                "tags": [f"t{n:08}"],
+            }
+            for n in numbers[start : start + BATCH]
+        ]
+        assert http.post("/v1/events", json=rows).raise_for_status().json()["accepted"] == len(rows)
+
+
+def settled_memory(client):
+    """Bytes in all keys, and in the whole server less its client buffers, once the streams are empty."""
+    streams = [*map(keys.log_stream, keys.LOG_STREAMS), *map(keys.pending_activity, keys.PARTITIONS)]
+    wait_for(lambda: not any(map(client.xlen, streams)))
+    in_keys = sum(client.memory_usage(key, samples=0) or 0 for key in client.scan_iter())
+    memory = client.info("memory")
+    return {"keys": in_keys, "server": memory["used_memory"] - memory["mem_clients_normal"]}
+
+
+def run(short=False):
+    users, items, events = (8, 3, 3200) if short else (8, 50, 100_000)
+    per_day = events // (ACTIVE_DAYS_KEPT + 5)
+    with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder, "redis")) as server:
+        caps = SMALL_CAPS if short else {}
+        settings = Settings(redis_url=server.url, data_dir=Path(folder, "data"), archive_every_s=0.2, **caps)
+        with running(settings, "features") as http, server.client() as client:
+            post(http, range(events), users, items, per_day)
+            before = settled_memory(client)
+            post(http, range(events, 10 * events), users, items, per_day)
+            after = settled_memory(client)
+        logged = EventLog(settings).events().height
+    assert logged == 10 * events, f"the log holds {logged} of {10 * events} events"
+    figures = {"events": [events, 10 * events]}
+    for name in before:
+        assert after[name] <= ALLOWED_GROWTH * before[name], f"bytes grew from {before} to {after}"
+        figures[f"bytes_in_{name}"] = [before[name], after[name]]
+    return figures
