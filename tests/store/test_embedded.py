@@ -58,6 +58,19 @@ def test_a_killed_server_comes_back_at_the_same_address_with_its_data(bare):
         assert read_user(settings, "u").item_ids == ["i"]
 
 
+def test_a_write_that_a_crash_cut_short_is_dropped_whole(bare):
+    with connected(bare) as settings:
+        add_events(settings, [event(item="whole")])
+        add_events(settings, [event(item="cut short", at=1)])
+    (path,) = bare.data_dir.glob("redis/appendonlydir/*.incr.aof")
+    path.write_bytes(path.read_bytes()[:-30])
+    with connected(bare) as settings:
+        add_events(settings, [event("other")])
+    with connected(bare) as settings:
+        assert read_user(settings, "u").item_ids == ["whole"]
+        assert read_user(settings, "other").item_ids == ["i"]
+
+
 def test_the_program_is_found_in_the_environment_or_its_absence_explained(bare, tmp_path, monkeypatch):
     program = server_program()
     monkeypatch.setenv("PATH", str(tmp_path))

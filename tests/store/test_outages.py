@@ -9,8 +9,17 @@ from matchtree.errors import InvalidInputError, UnavailableError
 from matchtree.events import Event
 from matchtree.store.archive import backlog, catch_up
 from matchtree.store.log import EventLog
-from tests.support.redis_server import RedisServer, free_port
-from tests.support.stored import add_events, changed, erase_user, event, read_user, upsert_items, with_store
+from tests.support.redis_server import DURABLE, RedisServer, free_port
+from tests.support.stored import (
+    add_events,
+    all_activity,
+    changed,
+    erase_user,
+    event,
+    read_user,
+    upsert_items,
+    with_store,
+)
 
 
 def test_a_hung_redis_times_out_and_the_next_reply_is_the_right_one(settings, redis_server):
@@ -33,6 +42,25 @@ def test_losing_the_script_cache_changes_nothing(settings, client):
         return await store.add_events([Event(**event(at=2))])
 
     assert with_store(settings, post) == (1, 0)
+
+
+def test_a_retry_counts_once_although_redis_replays_its_half_written_first_try(settings, tmp_path):
+    """Redis 7 leaves the unfinished transaction in its file, and applies it on the start after next."""
+    retried = [event(item="a long name for an item", at=100, tags=["x"])]
+    with RedisServer(tmp_path, *DURABLE) as server:
+        settings = changed(settings, redis_url=SecretStr(server.url))
+        add_events(settings, [event(at=n) for n in range(50)])
+        add_events(settings, retried)
+        server.kill()
+        (path,) = tmp_path.glob("appendonlydir/*.incr.aof")
+        path.write_bytes(path.read_bytes()[:-30])
+        server.start()
+        assert add_events(settings, [event(at=99)]) == add_events(settings, retried) == (1, 0)
+        server.restart()
+        record = read_user(settings, "u")
+        assert (len(record.times), record.tags) == (52, {"x": 1})
+        assert EventLog(settings).events(catch_up(settings)).height == 52
+        assert all_activity(settings)["a long name for an item"].tags == {"x": 1}
 
 
 def test_a_full_redis_refuses_writes_but_still_archives_erases_and_reads(settings, client):

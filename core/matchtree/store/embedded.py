@@ -9,6 +9,7 @@ import fcntl
 import importlib.util
 import logging
 import os
+import re
 import secrets
 import shutil
 import socket
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 _START_S = 30
 _STOP_S = 30
 _WATCH_EVERY_S = 0.5
+_CUT_SHORT = re.compile(r"Unexpected end of file reading the append only file (\S+\.incr\.aof)")
 
 
 @contextmanager
@@ -118,7 +120,23 @@ class _FolderServer:
                     self._start(lock)
         except OSError as error:
             raise UnavailableError(f"Redis could not start in {self._folder}: {error.strerror}.") from error
-        self._wait_until_ready()
+        if self._wait_until_ready():
+            return
+        output = self._output.read_text(errors="replace").strip()
+        if (cut_short := _CUT_SHORT.search(output)) and self._drop_unfinished_write(cut_short[1]):
+            self._ensure_running(new_address=False)
+        else:
+            last_line = output.rpartition("\n")[2]
+            raise UnavailableError(f"Redis did not start in {self._folder}. It last said: {last_line}")
+
+    def _drop_unfinished_write(self, name: str) -> bool:
+        """`aof-load-truncated yes` can leave half a script behind, which a later start then applies."""
+        # The server program is also the checker, when it is called by that name.
+        command = ["redis-check-aof", "--fix", f"appendonlydir/{name}"]
+        checker = subprocess.run(
+            command, executable=server_program(), cwd=self._folder, input=b"y\n", capture_output=True
+        )
+        return b"Successfully truncated" in checker.stdout
 
     def _choose_address(self) -> None:
         with socket.socket() as probe:
@@ -132,7 +150,7 @@ class _FolderServer:
         config = self._folder / "server.conf"
         config.write_text(
             f"bind 127.0.0.1\nport {address.port}\nrequirepass {address.password}\n"
-            'appendonly yes\nappendfsync always\nsave ""\nloglevel warning\n'
+            'appendonly yes\nappendfsync always\naof-load-truncated no\nsave ""\nloglevel warning\n'
         )
         with self._output.open("w") as output:
             # In a session of its own, Ctrl-C does not stop it before the requests in flight are stored.
@@ -147,20 +165,18 @@ class _FolderServer:
             )
         threading.Thread(target=process.wait, name="redis reaper", daemon=True).start()
 
-    def _wait_until_ready(self) -> None:
+    def _wait_until_ready(self) -> bool:
         deadline = time.monotonic() + _START_S
         with self._client() as client:
             while self._is_running() and time.monotonic() < deadline:
                 try:
-                    client.ping()
-                    return
+                    return bool(client.ping())
                 except redis.BusyLoadingError:
                     deadline = time.monotonic() + _START_S
                 except redis.RedisError:
                     pass
                 time.sleep(0.02)
-        last_line = self._output.read_text(errors="replace").strip().rpartition("\n")[2]
-        raise UnavailableError(f"Redis did not start in {self._folder}. It last said: {last_line}")
+        return False
 
     def _stop(self) -> None:
         deadline = time.monotonic() + _STOP_S

@@ -5,7 +5,7 @@ a line for each event in time order, and spaces to grow into. A line is
 
     \n"key",time,"item"\t,"type",details,
 
-so the whole is the inside of one flat JSON array, which a single call decodes. JSON never holds a raw
+so the lines are the inside of one flat JSON array, which a single call decodes. JSON never holds a raw
 newline or tab, so the script finds its way by them. A dislike has no tab, which hides it from item counters.
 """
 
@@ -26,7 +26,7 @@ from matchtree.store.connection import Command, script
 
 # A script blocks Redis while it runs; this keeps that to a few milliseconds.
 EVENTS_PER_CALL = 250
-_HEADER_VALUES, _LINE_VALUES = 3, 5
+_SIZE_DIGITS, _HEADER_SIZE, _LINE_VALUES = 10, 25, 5
 
 
 class StoredEvent(NamedTuple):
@@ -126,8 +126,9 @@ def as_json(value: object) -> str:
 
 
 def _newest_values(history: bytes, count: int) -> list[Any]:
-    values: list[Any] = orjson.loads(b"[%b0]" % history)
-    return values[max(_HEADER_VALUES, len(values) - 1 - count * _LINE_VALUES) : -1]
+    last_comma = _HEADER_SIZE + int(history[:_SIZE_DIGITS]) - 1
+    values: list[Any] = orjson.loads(b"[%b]" % history[_HEADER_SIZE:last_comma])
+    return values[-count * _LINE_VALUES :]
 
 
 def decode_record(history: bytes, count: int, tags: Mapping[str, int]) -> UserRecord:

@@ -166,11 +166,13 @@ local function cap_tags(user, given)
   for n = 1, excess + math.floor(options.user_tags / 10) do redis.call('HDEL', user.tags_key, tags[n].name) end
 end
 
+-- Counts are set, not incremented: after a crash, some Redis versions replay the half-written call that
+-- a client has since retried, and the retry must then overwrite it.
 local function count_tags(user)
   local given = {}
   for _, event in ipairs(user.new) do
     for _, tag in ipairs(event[TAGS] and cjson.decode(event[TAGS]) or {}) do
-      redis.call('HINCRBY', user.tags_key, tag, 1)
+      redis.call('HSET', user.tags_key, tag, (redis.call('HGET', user.tags_key, tag) or 0) + 1)
       given[tag] = event.arrival
     end
   end
