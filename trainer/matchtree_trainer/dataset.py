@@ -55,6 +55,7 @@ class Timeline:
 @dataclass(frozen=True)
 class Dataset:
     timeline: Timeline
+    user_ids: pl.Series
     vocabularies: Vocabularies
     catalogue: Catalogue
     """Without activity. Its items have the vocabulary's indices."""
@@ -82,6 +83,7 @@ class Dataset:
         )
         return cls(
             timeline.take(np.lexsort((timeline.times, timeline.users))),
+            events["user_id"].unique().sort(),
             Vocabularies(item_ids, types, tokens),
             Catalogue()
             .with_ids(item_ids.ids)

@@ -17,7 +17,7 @@ from matchtree_trainer import holdout
 from matchtree_trainer.dataset import Dataset, Timeline
 from matchtree_trainer.learners import LEARNERS
 from matchtree_trainer.learners.base import Learner, Round
-from matchtree_trainer.signals.fitting import fit_signals
+from matchtree_trainer.signals.fitting import fit_signals, with_signals
 from matchtree_trainer.tree_learning import category_tree, clustered_tree, random_tree
 from matchtree_trainer.validation import Validation
 
@@ -56,20 +56,19 @@ def fit_tree(
 
     checked = min(learner.plan.checked_cases, max(len(held.cases) // 2, MIN_CASES))
     validation = Validation(dataset.catalogue_after(held.train), held.cases, held.exclude_seen, settings.beam)
-    checks = replace(validation, cases=held.cases[:checked])
+    past = held.train if settings.objective == "next-event" else None
+    checks = replace(validation, cases=held.cases[:checked], past=past)
     run = _Run(learner, held.train, checks, progress)
     run.all_rounds(warm)
-    model = run.model()
+    model, signals = run.model(), start.signals if warm and start else None
     if len(held.cases) >= 4 * MIN_CASES:
         progress("Weighing live signals", 0)
-        model = replace(
-            model, rates=fit_signals(model, dataset, held, held.cases[checked:], checks, settings)
-        )
-    elif warm and start:
-        model = replace(model, rates=start.rates)
+        signals = fit_signals(model, dataset, held, held.cases[checked:], checks, settings, signals)
+    before_refit = with_signals(model, signals, validation.catalogue.activity)
     if held.held.any():
         run.refit(held.held)
-    return TreeFit(replace(run.model(), rates=model.rates), model, checks, warm, run.curve)
+    final = with_signals(run.model(), signals, dataset.timeline.activity(dataset.item_count))
+    return TreeFit(final, before_refit, checks, warm, run.curve)
 
 
 def _target_count(timeline: Timeline) -> int:
@@ -122,9 +121,10 @@ class _Run:
         steps = max(
             round(self.plan.refit.share * self.steps), -(-_target_count(timeline) // self.plan.batch_size)
         )
-        import os, json
+        import json
+        import os
 
-        boost = json.loads(os.environ.get("X", "{}")).get("boost", 1)
+        boost = json.loads(os.environ.get("X", "{}")).get("boost", 3)
         timeline = replace(timeline, weights=np.where(held, boost * timeline.weights, timeline.weights))
         for _ in self._losses(timeline, self.plan.refit, steps, "Fitting the held-back events"):
             pass

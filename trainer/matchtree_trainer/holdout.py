@@ -1,6 +1,6 @@
 """Holds events back from training, as questions with known answers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,18 +8,21 @@ import numpy as np
 from matchtree.records import DAY_MS, UserRecord
 from matchtree.retrieval.arrays import Floats, Ints, Mask
 from matchtree.retrieval.history import Context
+from matchtree.retrieval.signals.activity import Activity
 from matchtree_trainer.dataset import Dataset, Timeline
 
 MAX_CASES = 8000
 _HISTORY_KEPT = 1000
 _RARE_REPEATS = 0.05
 _MOST_HELD = 0.3
+_MOMENTS = 24
 
 
 @dataclass(frozen=True)
 class Case:
     """A user as serving would see them at `time`, and the distinct items that they went on to choose."""
 
+    user_id: str
     user: UserRecord
     context: Context | None
     time: int
@@ -84,15 +87,34 @@ def cases_of(
         np.maximum.at(weights, owner, future.weights[rows])
         record = dataset.user_record(known, slice(max(start, stop - _HISTORY_KEPT), stop))
         context, time = dataset.contexts[future.contexts[rows.start]], int(future.times[rows.start])
-        cases.append(Case(record, context, time, targets, weights, bool(future.fresh[rows].all())))
+        cases.append(
+            Case(
+                dataset.user_ids[int(user)],
+                record,
+                context,
+                time,
+                targets,
+                weights,
+                bool(future.fresh[rows].all()),
+            )
+        )
     return cases
+
+
+def moments(past: Timeline, item_count: int, cases: Sequence[Case]) -> Iterator[tuple[Activity, list[int]]]:
+    """Groups the cases' positions by time, each group with the activity from before its first case."""
+    order = np.argsort([case.time for case in cases], kind="stable")
+    for positions in np.array_split(order, min(_MOMENTS, len(order))):
+        yield past.activity(item_count, before=cases[positions[0]].time), positions.tolist()
+
+
+def repeats_are_rare(timeline: Timeline) -> bool:
+    pairs = timeline.users * (timeline.items.max() + 1) + timeline.items
+    return len(np.unique(pairs)) > (1 - _RARE_REPEATS) * len(pairs)
 
 
 def _holdout(dataset: Dataset, held: Mask, rng: np.random.Generator) -> Holdout:
     timeline = dataset.timeline
     train = timeline.take(~held)
-    pairs = timeline.users * dataset.item_count + timeline.items
-    repeats = 1 - len(np.unique(pairs)) / len(pairs)
-    return Holdout(
-        train, held, cases_of(dataset, train, timeline.take(held), rng, MAX_CASES), repeats < _RARE_REPEATS
-    )
+    cases = cases_of(dataset, train, timeline.take(held), rng, MAX_CASES)
+    return Holdout(train, held, cases, repeats_are_rare(timeline))

@@ -1,7 +1,7 @@
 """Asks held-back cases of a model, through the very index and search that serve."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,8 @@ from matchtree.retrieval.live.popular_index import PopularIndex
 from matchtree.retrieval.live.selection import Query
 from matchtree.retrieval.live.tree_index import TreeIndex
 from matchtree.retrieval.model import TreeModel
-from matchtree_trainer.holdout import Case
+from matchtree_trainer.dataset import Timeline
+from matchtree_trainer.holdout import Case, moments
 from matchtree_trainer.metrics import Hits
 
 K = 200
@@ -46,16 +47,19 @@ class Validation:
     cases: Sequence[Case]
     exclude_seen: bool
     beam: int
+    past: Timeline | None = None
+    """With it, each case meets the popularity of its own time, and not that of the log's end."""
 
     def lists(self, model: TreeModel | None) -> list[Ints]:
         """Each case's list from the model, or from "most popular" where serving would fall back on it."""
-        index = model and TreeIndex.of(model, self.catalogue)
-        filters = Filters(exclude_seen=self.exclude_seen)
-        queries = (Query(case.user, K, self.beam, filters, case.context) for case in self.cases)
-        return [
-            ((index and index.candidates(query)) or self._popular.candidates(query)).items
-            for query in queries
-        ]
+        filters, lists, index = Filters(exclude_seen=self.exclude_seen), {}, None
+        for popular, positions in self._moments:
+            index = model and TreeIndex.of(model, popular.catalogue, index)
+            for position in positions:
+                case = self.cases[position]
+                query = Query(case.user, K, self.beam, filters, case.context)
+                lists[position] = ((index and index.candidates(query)) or popular.candidates(query)).items
+        return [lists[position] for position in range(len(self.cases))]
 
     def outcome(self, model: TreeModel | None) -> Outcome:
         weights = np.array([case.weight for case in self.cases])
@@ -63,5 +67,11 @@ class Validation:
         return Outcome(hits, weights / weights.mean())
 
     @cached_property
-    def _popular(self) -> PopularIndex:
-        return PopularIndex.of(self.catalogue)
+    def _moments(self) -> list[tuple[PopularIndex, Sequence[int]]]:
+        popular = PopularIndex.of(self.catalogue)
+        if self.past is None:
+            return [(popular, range(len(self.cases)))]
+        return [
+            (PopularIndex.of(replace(self.catalogue, activity=activity), popular), positions)
+            for activity, positions in moments(self.past, self.catalogue.size, self.cases)
+        ]

@@ -9,6 +9,8 @@ from matchtree.cli import models
 from matchtree.cli.demo import demo, seed
 from matchtree.cli.restore import restore
 from matchtree.cli.servers import features, serve, up
+from matchtree.cli.tags import explain_tags
+from matchtree.cli.training import evaluate, train, trainer
 from matchtree.errors import MatchtreeError
 
 app = typer.Typer(
@@ -17,8 +19,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, up, features, serve, restore, seed):
+for command in (demo, up, features, serve, train, trainer, evaluate, restore, seed):
     app.command()(command)
+models.app.command()(explain_tags)
 app.add_typer(models.app, name="models")
 
 

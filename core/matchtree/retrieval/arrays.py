@@ -119,6 +119,14 @@ class Ragged:
         source[rows] = len(self) + 1 + np.arange(len(rows))
         return both.take(source)
 
+    def differing_rows(self, earlier: "Ragged") -> Ints:
+        """Rows that are not as in `earlier`, whose missing last rows count as empty."""
+        same = np.flatnonzero(self.lengths == padded_to(earlier.lengths, len(self), 0))
+        shared = same[same < len(earlier)]
+        now = self.take(shared)
+        unequal = shared[now.owners[now.values != earlier.take(shared).values]]
+        return np.union1d(np.setdiff1d(np.arange(len(self)), same, assume_unique=True), unequal)
+
     def table(self, width: int) -> Ints:
         """The first `width` values of each row, padded with -1."""
         owners = self.owners

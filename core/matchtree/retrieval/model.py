@@ -5,10 +5,9 @@ from matchtree.errors import DamagedModelError
 from matchtree.retrieval.arrays import Arrays, prefixed, under
 from matchtree.retrieval.scorers import SCORERS
 from matchtree.retrieval.scorers.base import Scorer
-from matchtree.retrieval.signals.rates import Rates
+from matchtree.retrieval.signals.rates import SignalWeights
 from matchtree.retrieval.tree import Tree
 from matchtree.retrieval.vocabulary import Vocabulary
-from matchtree.retrieval.weights import frozen_with, weights_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class TreeModel:
     vocabularies: Vocabularies
     scorer_name: str
     scorer: Scorer
-    rates: Rates | None = None
+    signals: SignalWeights | None = None
     """None where no signal helped."""
 
     @classmethod
@@ -34,18 +33,22 @@ class TreeModel:
         if name not in SCORERS:
             raise DamagedModelError(f"This release has no scorer called {name!r}.")
         tree = Tree.restore(under("tree.", arrays))
-        rates = under("rates.", arrays)
         return cls(
             Vocabularies(*(Vocabulary(config[ids]) for ids in ("items", "types", "contexts"))),
             name,
             SCORERS[name](config["scorer"], under("scorer.", arrays), tree, device),
-            frozen_with(Rates(), rates) if rates else None,
+            SignalWeights.restore(config["signals"], under("signals.", arrays))
+            if config["signals"]
+            else None,
         )
 
     def config(self) -> dict[str, Any]:
+        signals = self.signals and self.signals.config()
         ids = {name: vocabulary.ids for name, vocabulary in vars(self.vocabularies).items()}
-        return {"scorer_name": self.scorer_name, "scorer": self.scorer.config, **ids}
+        return {"scorer_name": self.scorer_name, "scorer": self.scorer.config, "signals": signals, **ids}
 
     def arrays(self) -> Arrays:
-        rates = prefixed("rates.", weights_of(self.rates)) if self.rates else {}
-        return prefixed("tree.", self.scorer.tree.arrays()) | prefixed("scorer.", self.scorer.arrays) | rates
+        signals = prefixed("signals.", self.signals.arrays()) if self.signals else {}
+        return (
+            prefixed("tree.", self.scorer.tree.arrays()) | prefixed("scorer.", self.scorer.arrays) | signals
+        )

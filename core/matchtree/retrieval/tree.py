@@ -76,6 +76,13 @@ class Tree:
             levels.append(highest)
         return levels[::-1]
 
+    def log_sums(self, logs: Floats) -> list[Floats]:
+        """For each level, the log of the sum of its items' `exp(logs)` (N,) at every node."""
+        sums = [np.exp(logs.astype(np.float64) - logs.max())]
+        for level in range(self.leaf_level, 0, -1):
+            sums.append(np.bincount(self.parents[level], sums[-1], self.sizes[level - 1]))
+        return [*((np.log(each + 1e-300) + logs.max()).astype(np.float32) for each in sums[:0:-1]), logs]
+
     def means(self, vectors: Floats, weights: Floats) -> list[Floats]:
         """For each inner level, the weighted mean of its items' `vectors` (N, D) at every node."""
         levels: list[Floats] = []

@@ -39,3 +39,7 @@ class TrainingSettings(BaseModel):
     versions_kept: int = Field(
         10, ge=1, description="The scheduled trainer prunes all but this many versions, and those in use."
     )
+
+
+RECIPE_FIELDS = set(TrainingSettings.model_fields) - {"train_window", "train_every_s", "versions_kept"}
+"""The settings that shape a model. Each version records them."""

@@ -1,7 +1,7 @@
 """Trains the `sequence` scorer: every position of a history predicts its target's node on every level."""
 
-import os
 import json
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -24,11 +24,11 @@ from matchtree_trainer.learners.row_table import RowTable
 from matchtree_trainer.learners.softmax import Level, softmax_loss
 
 X = json.loads(os.environ.get("X", "{}"))
-_WIDTH, _HEADS, _LENGTH = X.get("width", 64), X.get("heads", 2), 64
-_DROPOUT = X.get("drop", 0.3)
-_PEAK_RATE = X.get("lr", 3e-3)
+_WIDTH, _HEADS, _LENGTH = X.get("width", 128), X.get("heads", 2), 64
+_DROPOUT = X.get("drop", 0.5)
+_PEAK_RATE = X.get("lr", 2e-3)
 _DECAY = X.get("decay", 0.01)
-_ROW_DECAY = X.get("rowdecay", 0.01)
+_ROW_DECAY = X.get("rowdecay", 0.5)
 _RANDOM_ITEMS = X.get("neg", 1024)
 _RANDOM_NODES = 256
 _INNER_WEIGHT = X.get("inner", 0.3)

@@ -17,9 +17,8 @@ from matchtree.retrieval.signals.activity import Activity
 from matchtree.retrieval.signals.habits import CATEGORY_FEATURES, Habits
 from matchtree.retrieval.signals.terms import category_shares
 from matchtree_trainer.dataset import Dataset, Timeline
-from matchtree_trainer.holdout import Case, cases_of
+from matchtree_trainer.holdout import Case, cases_of, moments
 
-_EVENT_CUTS = 24
 _EARLIER_PERIODS = 6
 _CASES_PER_PERIOD = 4000
 _CHUNK = 48
@@ -52,13 +51,9 @@ class Chunk(NamedTuple):
 
 
 def event_cuts(dataset: Dataset, train: Timeline, cases: Sequence[Case]) -> Iterator[Cut]:
-    """Held-back events lie all through the log, so they are grouped by time, each group cut before its first."""
-    cases = sorted(cases, key=lambda case: case.time)
-    size = max(-(-len(cases) // _EVENT_CUTS), _CHUNK)
-    for start in range(0, len(cases), size):
-        yield Cut(
-            train.activity(dataset.item_count, cases[start].time), cases[start : start + size], unseen=True
-        )
+    """Held-back events lie all through the log, so there is a cut before each group of them."""
+    for activity, positions in moments(train, dataset.item_count, cases):
+        yield Cut(activity, [cases[position] for position in positions], unseen=True)
 
 
 def period_cuts(
@@ -131,9 +126,12 @@ class _User:
         self.own, self.own_features = habits.by_item()
         self.hidden = is_among(sample, self.own)
         items = np.concatenate([sample, self.own])
-        self.scores = (
-            score(index.sieve.tree.leaf_level, items) if cut.unseen else np.zeros(len(items), np.float32)
-        )
+        self.scores = np.zeros(len(items), np.float32)
+        if cut.unseen:
+            # The scorer's idea of popularity comes from the whole log, this cut's future included.
+            self.scores = score(index.sieve.tree.leaf_level, items) - np.log1p(
+                index.catalogue.activity.totals[items]
+            )
 
         own_categories, counts = habits.by_category(categories)
         affinity = np.zeros((len(index.catalogue.categories.names) + 1, CATEGORY_FEATURES), np.float32)

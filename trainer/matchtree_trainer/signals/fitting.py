@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from matchtree.retrieval.live.tree_index import TreeIndex
 from matchtree.retrieval.model import TreeModel
-from matchtree.retrieval.signals.activity import ITEM_FEATURES
+from matchtree.retrieval.signals.activity import ITEM_FEATURES, Activity
 from matchtree.retrieval.signals.habits import CATEGORY_FEATURES
-from matchtree.retrieval.signals.rates import Rates
+from matchtree.retrieval.signals.rates import Rates, SignalWeights
 from matchtree.settings import Settings
 from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.holdout import Case, Holdout
@@ -22,6 +22,7 @@ from matchtree_trainer.validation import Validation
 _PASSES = 12
 _MIN_STEPS = 400
 _PEAK_RATE = 0.02
+_TREND_FADE_DAYS = (None, 30.0)
 
 
 def fit_signals(
@@ -31,16 +32,51 @@ def fit_signals(
     cases: Sequence[Case],
     checks: Validation,
     settings: Settings,
-) -> Rates | None:
-    """Learns from `cases` and decides on `checks`. None where no signal helps."""
+    earlier: SignalWeights | None = None,
+) -> SignalWeights | None:
+    """Learns from `cases` and decides on `checks`, where `earlier` weights may win. None if no signal helps."""
     rng = np.random.default_rng(settings.seed)
     if settings.objective == "next-period":
         cuts = period_cuts(dataset, held.train, cases, settings.period_days, rng)
     else:
         cuts = event_cuts(dataset, held.train, cases)
-    index = TreeIndex.of(model, checks.catalogue)
+    index, activity = TreeIndex.of(model, checks.catalogue), checks.catalogue.activity
     examples = [chunk for cut in cuts for chunk in chunks(cut, index, rng)]
-    return _helpful_part(_fit(examples, rng), model, checks) if examples else None
+
+    def best_of(rivals: Sequence[SignalWeights | None], validation: Validation) -> SignalWeights | None:
+        """The first wins a tie."""
+
+        def q(signals):
+            o = validation.outcome(with_signals(model, signals, activity))
+            print("   sig", signals and signals.trend_fade_days, o.summary(), flush=True)
+            return o.quality
+
+        return max(rivals, key=q)
+
+    rivals = [None, earlier] if earlier else [None]
+    if examples:
+        fitted = SignalWeights.of(_fit(examples, rng), activity)
+        print(
+            {
+                n: p.numpy().round(2).tolist()
+                for n, p in fitted.rates.named_parameters()
+                if "hidden" not in n and "output" not in n and "repeat" not in n
+            }
+        )
+        # In a log of years, what is in fashion at its end says little about those who left long before.
+        faded = [replace(fitted, trend_fade_days=days) for days in _TREND_FADE_DAYS]
+        fitted = best_of(faded, replace(checks, past=None)) or fitted
+        without_category = deepcopy(fitted)
+        without_category.rates.category.zero_()
+        rivals += [replace(fitted, trend_fade_days=0), without_category, fitted]
+    return best_of(rivals, checks)
+
+
+def with_signals(model: TreeModel, signals: SignalWeights | None, trained_on: Activity) -> TreeModel:
+    """The weights, told which popularity this model's scorer has learnt."""
+    return replace(
+        model, signals=signals and SignalWeights.of(signals.rates, trained_on, signals.trend_fade_days)
+    )
 
 
 class _Likelihood(nn.Module):
@@ -94,36 +130,3 @@ def _fit(examples: Sequence[Chunk], rng: np.random.Generator) -> Rates:
         likelihood(examples[position]).backward()
         optimiser.step()
     return likelihood.rates.requires_grad_(False)
-
-
-def _helpful_part(rates: Rates, model: TreeModel, checks: Validation) -> Rates | None:
-    """Halves or drops each signal for as long as validation does not suffer."""
-
-    def quality(candidate: Rates | None) -> float:
-        o = checks.outcome(replace(model, rates=candidate))
-        print("   sig", o.summary(), flush=True)
-        return o.quality
-
-    print(
-        {
-            n: p.numpy().round(2)
-            for n, p in rates.named_parameters()
-            if "hidden" not in n and "output" not in n
-        }
-    )
-    best = quality(rates)
-    for signal, factors in (("trend", (0.5, 0.5, 0.0)), ("category", (0.0,))):
-        for factor in factors:
-            weaker = _scaled(rates, signal, factor)
-            if (found := quality(weaker)) < best:
-                break
-            rates, best = weaker, found
-    return rates if best > quality(None) else None
-
-
-def _scaled(rates: Rates, signal: str, factor: float) -> Rates:
-    rates = deepcopy(rates)
-    for name, weight in rates.named_parameters():
-        if name.startswith(signal) and ".hidden." not in name:
-            weight *= factor
-    return rates

@@ -32,7 +32,7 @@ class UserProfiles:
 
 
 def item_profiles(events: pl.DataFrame, items: Sequence[ItemRecord]) -> ItemProfiles:
-    given = _tag_counts(events, "item_id")
+    given = tag_counts(events, "item_id")
     own = {item.item_id: item.tags for item in items if item.tags}
     item_ids = sorted((given.keys() | own.keys()) - {item.item_id for item in items if item.deleted})
     users = dict(
@@ -51,7 +51,7 @@ def item_profiles(events: pl.DataFrame, items: Sequence[ItemRecord]) -> ItemProf
 
 
 def user_profiles(events: pl.DataFrame, items: Sequence[ItemRecord]) -> UserProfiles:
-    given = _tag_counts(events, "user_id")
+    given = tag_counts(events, "user_id")
     own = {item.item_id: item.tags for item in items if not item.deleted}
     liked = dict(liked_pairs(events).group_by("user_id").agg("item_id").iter_rows())
     user_ids = events["user_id"].unique().sort().to_list()
@@ -82,7 +82,7 @@ def assignments(events: pl.DataFrame) -> pl.DataFrame:
     return rows.unique(["event", "key"], keep="first", maintain_order=True).drop("event")
 
 
-def _tag_counts(events: pl.DataFrame, owner: str) -> dict[str, dict[str, int]]:
+def tag_counts(events: pl.DataFrame, owner: str) -> dict[str, dict[str, int]]:
     counts: dict[str, dict[str, int]] = defaultdict(dict)
     for name, key, count in assignments(events).group_by(owner, "key", maintain_order=True).len().iter_rows():
         counts[name][key] = count

@@ -10,6 +10,7 @@ import numpy as np
 from matchtree.records import ItemActivity, ItemRecord, tag_key
 from matchtree.retrieval.arrays import NO_INDICES, Ints, Mask, Ragged, padded_to
 from matchtree.retrieval.signals.activity import Activity
+from matchtree.retrieval.tags.inputs import Profile, item_profile
 from matchtree.retrieval.vocabulary import Vocabulary
 
 _SPECIFIC_CATEGORIES = 3
@@ -90,11 +91,11 @@ class Catalogue:
         indices = self.indices(item_ids)
         return indices[indices >= 0]
 
-    def tag_profile(self, item: int) -> dict[str, int]:
-        profile = dict(self.given_tags.get(item, {}))
-        for key in self.tags.names.ids_of(self.tags.rows[item]):
-            profile[key] = profile.get(key, 0) + 1
-        return profile
+    def own_tags(self, item: int) -> list[str]:
+        return self.tags.names.ids_of(self.tags.rows[item])
+
+    def tag_profile(self, item: int) -> Profile:
+        return item_profile(self.given_tags.get(item, {}), self.own_tags(item))
 
     def with_ids(self, item_ids: Iterable[str]) -> Self:
         for item_id in item_ids:

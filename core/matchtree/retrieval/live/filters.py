@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 
-import numpy as np
-
 from matchtree.records import DISLIKE, UserRecord
 from matchtree.retrieval.arrays import Ints, Mask
 from matchtree.retrieval.eligibility import Eligibility
@@ -24,9 +22,10 @@ class CatalogueFilter:
     excluded_categories: frozenset[str] = frozenset()
     labels: frozenset[str] = frozenset()
     """Each is `key:value`. An item needs one value of every key named."""
+    only_available: bool = True
 
     def passing(self, catalogue: Catalogue) -> Mask:
-        mask = catalogue.available
+        mask = catalogue.available if self.only_available else ~catalogue.deleted
         if self.categories:
             mask = mask & catalogue.categories.carrying(self.categories)
         if self.excluded_categories:
@@ -93,4 +92,4 @@ class Sieve:
         eligibility = self._summarise(wanted)
         if allowed is not None:
             eligibility = eligibility.only(allowed)
-        return eligibility.without(np.asarray(excluded)) if len(excluded) else eligibility
+        return eligibility.without(excluded) if len(excluded) else eligibility

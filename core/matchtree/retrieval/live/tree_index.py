@@ -7,8 +7,8 @@ import numpy as np
 
 from matchtree.records import DISLIKE
 from matchtree.retrieval.arrays import Floats, Ints
-from matchtree.retrieval.centroids import inner_products
 from matchtree.retrieval.history import History, context_table
+from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import Sieve
 from matchtree.retrieval.live.placement import Placement
@@ -61,12 +61,12 @@ class TreeIndex:
             tree = trained_tree.with_leaves(trained_tree.parents[-1][placement.stand_ins])
         sieve = earlier.sieve if earlier and earlier.sieve.fits(tree, catalogue) else Sieve(tree, catalogue)
         signals = None
-        if model.rates:
+        if model.signals:
             specific = catalogue.categories.specific
             kept = earlier.signals if earlier and tree is earlier.sieve.tree else None
             same = kept and kept.categories[-1] is specific
             categories = kept.categories if kept and same else main_categories(tree, specific)
-            signals = Signals(model.rates, tree, catalogue.activity, categories)
+            signals = Signals(model.signals, tree, placement.stand_ins, catalogue.activity, categories)
         return cls(
             model,
             catalogue,

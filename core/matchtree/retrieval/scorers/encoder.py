@@ -78,7 +78,7 @@ class HistoryEncoder(nn.Module):
     def user_vectors(self, states: Tensor, request_contexts: Tensor) -> Tensor:
         """States (B, D) and the context (B, width) in which each is asked, to user vectors (B, D)."""
         states = self.middle_norm(_plus_contexts(states, self.request_contexts, request_contexts))
-        states = states + self._drop(self.contract(functional.gelu(self.expand(states))))
+        states = states + self._drop(self.contract(self.expand(states).relu()))
         vectors: Tensor = self.output_norm(states)
         return vectors
 

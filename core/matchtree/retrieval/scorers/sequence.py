@@ -5,8 +5,10 @@ import torch
 
 from matchtree.retrieval.arrays import Arrays, Floats, Ints, under
 from matchtree.retrieval.history import History
+from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.scorers.base import Scorer
 from matchtree.retrieval.scorers.encoder import Events, HistoryEncoder, Pairs, gap_buckets, gaps_before
+from matchtree.retrieval.scorers.folded_encoder import FoldedEncoder
 from matchtree.retrieval.search import ScoreNodes
 from matchtree.retrieval.tree import Tree
 from matchtree.retrieval.weights import frozen_with
@@ -21,9 +23,14 @@ class SequenceScorer(Scorer):
 
     def __init__(self, config: dict[str, Any], arrays: Arrays, tree: Tree, device: str = "cpu") -> None:
         super().__init__(config, arrays, tree, device)
-        self.encoder = frozen_with(HistoryEncoder(**config), under("encoder.", arrays), device)
-        self.vectors = [self._tensor(arrays[f"vectors.{level}"]) for level in tree.levels]
-        self.biases = [self._tensor(arrays[f"biases.{level}"]) for level in tree.levels]
+        weights = under("encoder.", arrays)
+        self.encoder = frozen_with(HistoryEncoder(**config), weights, device)
+        self._folded = FoldedEncoder(weights, config["heads"])
+        self._vectors = [arrays[f"vectors.{level}"] for level in tree.levels]
+        self._biases = [arrays[f"biases.{level}"] for level in tree.levels]
+        self._levels = [
+            tuple(map(self._tensor, level)) for level in zip(self._vectors, self._biases, strict=True)
+        ]
 
     @property
     def history_length(self) -> int:
@@ -31,23 +38,27 @@ class SequenceScorer(Scorer):
 
     @property
     def item_vectors(self) -> Floats:
-        return self.arrays[f"vectors.{self.tree.leaf_level}"]
+        return self._vectors[-1]
 
     def for_user(self, history: History) -> ScoreNodes:
-        user = self.user_vector(history)
+        if self.device != "cpu":
+            return self.in_torch(history)
+        user = self._folded.user_vector(self.item_vectors[history.items], history)
+        products = inner_products(self._vectors, user)
+        return lambda level, nodes: products(level, nodes) + self._biases[level][nodes]
+
+    def in_torch(self, history: History) -> ScoreNodes:
+        """The plain path, on any device."""
+        user = self._user_vector(history)
 
         def score(level: int, nodes: Ints) -> Floats:
-            rows = self._tensor(nodes)
-            biases, vectors = (
-                self.biases[level].index_select(0, rows),
-                self.vectors[level].index_select(0, rows),
-            )
-            return torch.addmv(biases, vectors, user).cpu().numpy()
+            (vectors, biases), rows = self._levels[level], self._tensor(nodes)
+            return torch.addmv(biases[rows], vectors[rows], user).cpu().numpy()
 
         return score
 
     @torch.inference_mode()
-    def user_vector(self, history: History) -> torch.Tensor:
+    def _user_vector(self, history: History) -> torch.Tensor:
         times = history.times
         events = Events(
             self._tensor(history.types[None]),
@@ -58,7 +69,7 @@ class SequenceScorer(Scorer):
             self._tensor(np.arange(len(times) - 1, -1, -1)[None, None]),
             self._tensor(gap_buckets(times[-1] - times)[None, None]),
         )
-        items = self.vectors[-1].index_select(0, self._tensor(history.items))
+        items = self._levels[-1][0][self._tensor(history.items)]
         state = self.encoder.attend(items[None], events, pairs)[0]
         return self.encoder.user_vectors(state, self._tensor(history.request_context[None]))[0]
 

@@ -13,7 +13,7 @@ from matchtree.retrieval.arrays import Floats, Ints, Ragged
 
 HALF_LIVES = np.array([1.0, 3.0, 10.0, 60.0])
 """In days."""
-ITEM_FEATURES = len(HALF_LIVES) + 3
+ITEM_FEATURES = len(HALF_LIVES) + 4
 
 _BULK_SHARE = 0.1
 _BULK_FLOOR = 3
@@ -80,7 +80,7 @@ class Activity:
         return popularity
 
     def features(self, categories: Ints) -> Floats:
-        """(N, ITEM_FEATURES): log popularity at each half-life, age, and the category's short and long popularity."""
+        """(N, ITEM_FEATURES): log popularity at each half-life and in all, age, and the category's popularity."""
         active = self.days.lengths > 0
         first_days = np.full(len(self.days), self.today)
         first_days[active] = np.minimum.reduceat(self.days.values[:, 0], self.days.offsets[:-1][active])
@@ -88,7 +88,7 @@ class Activity:
         by_category = [
             np.bincount(group, self.decayed[:, half_life])[group] * (group > 0) for half_life in (1, 3)
         ]
-        columns = [*self.decayed.T, np.maximum(self.today - first_days, 0), *by_category]
+        columns = [*self.decayed.T, self.totals, np.maximum(self.today - first_days, 0), *by_category]
         features: Floats = np.log1p(np.stack(columns, axis=1, dtype=np.float32))
         return features
 

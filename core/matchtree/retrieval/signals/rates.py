@@ -1,14 +1,21 @@
 """The learnt weights of the signals.
 
 An item's log rate is `scale * scorer + trend + category`. An item that the user has had gets a further
-`repeat` term, so exploring and repeating are two rates. Untrained, every signal's weight is zero.
+`repeat` term, so exploring and repeating are two rates. The trend term swaps the popularity that the scorer
+learnt in training for the popularity that the item has now.
 """
 
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from matchtree.retrieval.signals.activity import ITEM_FEATURES
+from matchtree.retrieval.arrays import Arrays, Floats, prefixed, under
+from matchtree.retrieval.signals.activity import ITEM_FEATURES, Activity
 from matchtree.retrieval.signals.habits import CATEGORY_FEATURES, OWN_FEATURES
+from matchtree.retrieval.weights import frozen_with, weights_of
 
 
 class _Curve(nn.Module):
@@ -39,3 +46,32 @@ class Rates(nn.Module):
         less the user's mean: only differences of scores have a meaning."""
         lift: Tensor = self.repeat(torch.cat([own, items, category[:, None], standing[:, None]], dim=1))
         return lift
+
+
+@dataclass(frozen=True)
+class SignalWeights:
+    rates: Rates
+    usage: Floats
+    """(N,) the log of each item's users in training: the popularity that is already in the scorer."""
+    trained_day: int
+    trend_fade_days: float | None = None
+    """The trend counts half for a user who had been away this long at `trained_day`. None: always in full; 0: never."""
+
+    @classmethod
+    def of(cls, rates: Rates, trained_on: Activity, trend_fade_days: float | None = None) -> Self:
+        return cls(rates, np.log1p(trained_on.totals), trained_on.today, trend_fade_days)
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], arrays: Arrays) -> Self:
+        return cls(frozen_with(Rates(), under("rates.", arrays)), arrays["usage"], **config)
+
+    def config(self) -> dict[str, Any]:
+        return {"trained_day": self.trained_day, "trend_fade_days": self.trend_fade_days}
+
+    def arrays(self) -> Arrays:
+        return prefixed("rates.", weights_of(self.rates)) | {"usage": self.usage}
+
+    def trend_share(self, last_active_day: int) -> float:
+        if not self.trend_fade_days:
+            return float(self.trend_fade_days is None)
+        return 1 / (1 + max(self.trained_day - last_active_day, 0) / self.trend_fade_days)

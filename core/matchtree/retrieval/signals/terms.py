@@ -3,11 +3,12 @@
 import numpy as np
 import torch
 
+from matchtree.records import DAY_MS
 from matchtree.retrieval.arrays import NO_INDICES, Floats, Ints, Ragged, is_among
 from matchtree.retrieval.search import ScoreNodes
 from matchtree.retrieval.signals.activity import Activity
 from matchtree.retrieval.signals.habits import Habits
-from matchtree.retrieval.signals.rates import Rates
+from matchtree.retrieval.signals.rates import SignalWeights
 from matchtree.retrieval.tree import Tree
 
 _NODE_CATEGORIES = 3
@@ -35,22 +36,32 @@ def category_shares(categories: Ints) -> Floats:
 
 
 class Signals:
-    """What all users share. A node takes its best item's trend, so the beam follows a single rising item."""
+    """What all users share. `stand_ins` (N,) are the model's indices of the catalogue's items."""
 
-    def __init__(self, rates: Rates, tree: Tree, activity: Activity, categories: list[Ints]) -> None:
-        self.rates, self.leaf_level, self.today = rates, tree.leaf_level, activity.today
-        self.scale = float(rates.scale)
-        self.category_weights = rates.category.numpy()
+    def __init__(
+        self, weights: SignalWeights, tree: Tree, stand_ins: Ints, activity: Activity, categories: list[Ints]
+    ) -> None:
+        self.weights, self.leaf_level = weights, tree.leaf_level
+        self.scale = float(weights.rates.scale)
+        self.category_weights = weights.rates.category.numpy()
         self.categories = categories
         self.category_count = int(categories[-1].max(initial=-1)) + 1
         self.category_shares = category_shares(categories[-1])
         self.features = activity.features(categories[-1])
-        self.trend = tree.maxima(rates.trend(torch.from_numpy(self.features)).numpy())
+        self.usage = weights.usage[stand_ins]
+        now = weights.rates.trend(torch.from_numpy(self.features)).numpy()
+        # A node's trend is the rise in its items' summed rate, so the beam follows even one item's burst.
+        rises = [
+            new - old
+            for new, old in zip(tree.log_sums(now), tree.log_sums(self.scale * self.usage), strict=True)
+        ]
+        self.trend = [rise - rises[-1].mean() for rise in rises]
 
 
 class UserTerms:
     def __init__(self, signals: Signals, habits: Habits, score: ScoreNodes, *, may_repeat: bool) -> None:
         self._signals = signals
+        self._trend_share = signals.weights.trend_share(int(habits.times[-1]) // DAY_MS)
         self._affinity: Floats | None = None
         self.own_items = NO_INDICES
         self._lifts: Floats = np.empty(0, np.float32)
@@ -61,13 +72,13 @@ class UserTerms:
             self._affinity[categories] = features @ signals.category_weights
         if may_repeat:
             self.own_items, features = habits.by_item()
-            scores = score(signals.leaf_level, self.own_items)
+            scores = score(signals.leaf_level, self.own_items) - signals.usage[self.own_items]
             category = self._category(signals.leaf_level, self.own_items)
             inputs = (features, signals.features[self.own_items], category, scores - scores.mean())
-            self._lifts = signals.rates.repeat_lift(*map(torch.from_numpy, inputs)).numpy()
+            self._lifts = signals.weights.rates.repeat_lift(*map(torch.from_numpy, inputs)).numpy()
 
     def apply(self, level: int, nodes: Ints, scores: Floats) -> Floats:
-        total = self._signals.scale * scores + self._signals.trend[level][nodes]
+        total = self._signals.scale * scores + self._trend(level, nodes)
         if self._affinity is not None:
             total += self._category(level, nodes)
         if level == self._signals.leaf_level and len(self.own_items):
@@ -78,7 +89,7 @@ class UserTerms:
         """The terms that add up to each item's score."""
         level = self._signals.leaf_level
         trend, category, repeat = (
-            self._signals.trend[level][items],
+            self._trend(level, items),
             self._category(level, items),
             self._repeat(items),
         )
@@ -88,6 +99,9 @@ class UserTerms:
             "category": category,
             "repeat": repeat,
         }
+
+    def _trend(self, level: int, nodes: Ints) -> Floats:
+        return self._trend_share * self._signals.trend[level][nodes]
 
     def _category(self, level: int, nodes: Ints) -> Floats:
         if self._affinity is None:

@@ -1,0 +1,178 @@
+"""`matchtree train`, `trainer` and `evaluate`."""
+
+import json
+from contextlib import suppress
+from typing import Annotated, Literal
+
+import typer
+
+from matchtree.cli.options import DataDir, RedisUrl, load_settings
+from matchtree.cli.output import print_table
+from matchtree.errors import InvalidInputError
+from matchtree.logs import configure_logging
+from matchtree.settings.training import (
+    Objective,
+    Preset,
+    ScorerName,
+    TagModelName,
+    TrainingSettings,
+    TreeKind,
+)
+
+
+def _flag(name: str) -> typer.models.OptionInfo:
+    """A flag that overrides the setting of the same name, and shares its description."""
+    field = TrainingSettings.model_fields[name]
+    option: typer.models.OptionInfo = typer.Option(
+        help=field.description, show_default=False if field.default is None else str(field.default)
+    )
+    return option
+
+
+Scorer = Annotated[ScorerName | None, _flag("scorer")]
+Aim = Annotated[Objective | None, _flag("objective")]
+PeriodDays = Annotated[int | None, _flag("period_days")]
+Recipe = Annotated[Preset | None, _flag("preset")]
+TagModel = Annotated[TagModelName | None, _flag("tag_model")]
+Tree = Annotated[TreeKind | None, _flag("tree")]
+Branching = Annotated[int | None, _flag("branching")]
+Epochs = Annotated[float | None, _flag("epochs")]
+Seed = Annotated[int | None, _flag("seed")]
+TypeWeight = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="TYPE=WEIGHT", help="Weight of an event type as a target, such as purchase=5. Repeatable."
+    ),
+]
+
+
+def train(
+    scorer: Scorer = None,
+    objective: Aim = None,
+    period_days: PeriodDays = None,
+    type_weight: TypeWeight = None,
+    preset: Recipe = None,
+    tag_model: TagModel = None,
+    tree: Tree = None,
+    branching: Branching = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    warm: Annotated[
+        bool, typer.Option("--warm", help="Train on from the serving model, as scheduled runs do.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Activate a sound model even if it compares badly.")
+    ] = False,
+    redis_url: RedisUrl = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Train on every event so far, check the result, and publish it. Exits with 1 if it is refused."""
+    settings = load_settings(
+        scorer=scorer,
+        objective=objective,
+        period_days=period_days,
+        type_weights=_type_weights(type_weight),
+        preset=preset,
+        tag_model=tag_model,
+        tree=tree,
+        branching=branching,
+        epochs=epochs,
+        seed=seed,
+        redis_url=redis_url,
+        data_dir=data_dir,
+    )
+    from matchtree.store.embedded import connected
+    from matchtree_trainer.run import train_once
+
+    with connected(settings) as settings:
+        if train_once(settings, warm=warm, force=force).manifest.refused:
+            raise typer.Exit(1)
+
+
+def trainer(
+    train_every_s: Annotated[float | None, _flag("train_every_s")] = None,
+    redis_url: RedisUrl = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Retrain on a schedule, whenever there is something new."""
+    settings = load_settings(train_every_s=train_every_s, redis_url=redis_url, data_dir=data_dir)
+    configure_logging()
+    with suppress(KeyboardInterrupt):
+        from matchtree.store.embedded import connected
+        from matchtree_trainer.schedule import run_forever
+
+        with connected(settings) as settings:
+            run_forever(settings)
+
+
+def evaluate(
+    split: Annotated[
+        Literal["last-event", "calendar", "users"],
+        typer.Option(
+            help="Test on each user's last event, on all after a date, or on held-out users' second halves."
+        ),
+    ] = "last-event",
+    cut: Annotated[
+        str | None,
+        typer.Option(help="Start of the calendar split's test events.", show_default="the last period"),
+    ] = None,
+    k: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=1000, help="List length. Repeatable.", show_default="10, 200"),
+    ] = None,
+    users: Annotated[int, typer.Option(min=1, help="Test on at most this many users.")] = 2000,
+    exclude_seen: Annotated[
+        bool | None,
+        typer.Option(help="Leave seen items out of the lists.", show_default="where repeats are rare"),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+    scorer: Scorer = None,
+    objective: Aim = None,
+    period_days: PeriodDays = None,
+    type_weight: TypeWeight = None,
+    preset: Recipe = None,
+    tag_model: TagModel = None,
+    tree: Tree = None,
+    branching: Branching = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    redis_url: RedisUrl = None,
+    data_dir: DataDir = None,
+) -> None:
+    """Train without some test events, and measure the result on them beside simple baselines. Publishes nothing."""
+    settings = load_settings(
+        scorer=scorer,
+        objective=objective,
+        period_days=period_days,
+        type_weights=_type_weights(type_weight),
+        preset=preset,
+        tag_model=tag_model,
+        tree=tree,
+        branching=branching,
+        epochs=epochs,
+        seed=seed,
+        redis_url=redis_url,
+        data_dir=data_dir,
+    )
+    from matchtree.store.embedded import connected
+    from matchtree_trainer.evaluation.report import tables
+    from matchtree_trainer.evaluation.run import evaluate_log
+    from matchtree_trainer.evaluation.splits import Protocol
+
+    protocol = Protocol.of(split, cut, k or [10, 200], users, exclude_seen)
+    with connected(settings) as settings:
+        result = evaluate_log(settings, protocol)
+    if as_json:
+        typer.echo(json.dumps(result, indent=2))
+        return
+    for title, headings, rows in tables(result):
+        typer.echo(f"\n{title}")
+        print_table(headings, rows)
+
+
+def _type_weights(pairs: list[str] | None) -> dict[str, str] | None:
+    if not pairs:
+        return None
+    if bad := [pair for pair in pairs if "=" not in pair]:
+        raise InvalidInputError(f"--type-weight takes TYPE=WEIGHT, such as purchase=5, not {bad[0]!r}.")
+    return dict(pair.rsplit("=", 1) for pair in pairs)

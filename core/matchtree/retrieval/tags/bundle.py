@@ -1,0 +1,30 @@
+from dataclasses import dataclass
+from typing import Any, Self
+
+from matchtree.retrieval.arrays import Arrays, prefixed, under
+from matchtree.retrieval.tags.model import TagModel
+from matchtree.retrieval.tree import Tree
+from matchtree.retrieval.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class TagBundle:
+    """A tag model with the tree over its items. A small catalogue's tree has one level, so it is scored whole."""
+
+    model: TagModel
+    items: Vocabulary
+    tree: Tree
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], arrays: Arrays) -> Self:
+        return cls(
+            TagModel.restore(config, arrays),
+            Vocabulary(config["items"]),
+            Tree.restore(under("tree.", arrays)),
+        )
+
+    def config(self) -> dict[str, Any]:
+        return self.model.config() | {"items": self.items.ids}
+
+    def arrays(self) -> Arrays:
+        return self.model.arrays() | prefixed("tree.", self.tree.arrays())

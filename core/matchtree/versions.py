@@ -1,0 +1,58 @@
+"""A model version as objects: the bridge between the registry's files and retrieval's models."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+
+from matchtree.errors import DamagedModelError, InvalidInputError
+from matchtree.records import Watermark
+from matchtree.retrieval.model import TreeModel
+from matchtree.retrieval.tags.bundle import TagBundle
+from matchtree.store.registry import ModelPart, Registry
+
+
+@dataclass(frozen=True)
+class Version:
+    tree: TreeModel | None = None
+    tags: TagBundle | None = None
+    watermarks: dict[str, Watermark] = field(default_factory=dict)
+    """How far into the log each part was trained. A part that the gate kept on is older than its version."""
+
+    def item_ids(self) -> list[str]:
+        return [
+            *(self.tree.vocabularies.items.ids if self.tree else ()),
+            *(self.tags.items.ids if self.tags else ()),
+        ]
+
+    def parts(self) -> dict[str, ModelPart]:
+        models = {"tree": self.tree, "tags": self.tags}
+        return {
+            name: ModelPart(model.config() | {"watermark": self.watermarks[name]}, model.arrays())
+            for name, model in models.items()
+            if model
+        }
+
+
+def all_finite(model: TreeModel | TagBundle) -> bool:
+    return all(np.isfinite(array).all() for array in model.arrays().values())
+
+
+def load_version(registry: Registry, version: str, device: str) -> Version:
+    _, parts = registry.load(version)
+    tree, tags = parts.get("tree"), parts.get("tags")
+    loaded = Version(
+        tree and TreeModel.restore(tree.config, dict(tree.arrays), device),
+        tags and TagBundle.restore(tags.config, dict(tags.arrays)),
+        {name: part.config["watermark"] for name, part in parts.items()},
+    )
+    if not all(all_finite(model) for model in (loaded.tree, loaded.tags) if model):
+        raise DamagedModelError(f"Model {version} is damaged: some of its weights are not finite.")
+    return loaded
+
+
+def require_device(device: str) -> None:
+    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise InvalidInputError(
+            f"MATCHTREE_DEVICE is {device}, but torch finds no such card. Install a CUDA build of torch, or use cpu."
+        )

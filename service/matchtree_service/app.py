@@ -1,0 +1,64 @@
+"""The targeting API as a part of a server: its routes, and the jobs that keep it current."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import torch
+from fastapi import APIRouter
+
+from matchtree.settings import Settings
+from matchtree.store.experiments import ServedTally
+from matchtree.store.live import LiveStore
+from matchtree.versions import require_device
+from matchtree.web.app import Part
+from matchtree_service.candidates import candidates_router
+from matchtree_service.models import models_router, report_models
+from matchtree_service.serving import Serving
+
+logger = logging.getLogger(__name__)
+
+
+def build(settings: Settings) -> Part:
+    require_device(settings.device)
+    # One request is too little work to share out, and idle torch threads spin.
+    torch.set_num_threads(1)
+    store = LiveStore(settings)
+    serving, tally = Serving(settings, store), ServedTally(store)
+
+    async def report() -> None:
+        await tally.flush()
+        await asyncio.to_thread(report_models, serving)
+
+    @asynccontextmanager
+    async def lifespan() -> AsyncIterator[None]:
+        async with store:
+            await serving.follow_catalogue()
+            await serving.follow_registry()
+            jobs = ((serving.follow_catalogue, 0.2), (serving.follow_registry, 0.25), (report, 2.0))
+            tasks = [asyncio.create_task(_repeat(job, pause)) for job, pause in jobs]
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    task.cancel()
+                await asyncio.gather(*tasks, return_exceptions=True)
+                await tally.flush()
+
+    async def ready() -> None:
+        await store.ping()
+        serving.recommender(None)
+
+    routes = [*candidates_router(settings, store, serving, tally).routes, *models_router(serving).routes]
+    return Part(APIRouter(routes=routes), lifespan, ready)
+
+
+async def _repeat(job: Callable[[], Awaitable[None]], pause: float) -> None:
+    while True:
+        try:
+            await job()
+        except Exception:
+            logger.exception("A background job of the targeting API failed, and will run again.")
+            await asyncio.sleep(5)
+        await asyncio.sleep(pause)

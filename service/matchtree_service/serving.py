@@ -1,0 +1,139 @@
+"""Keeps this process's recommenders up to date with the registry and the catalogue.
+
+All rebuilding happens on threads and ends in one assignment. A request takes its recommender once, so it
+sees one version and one catalogue throughout.
+"""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass, field, replace
+
+from matchtree.errors import MatchtreeError, UnavailableError
+from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.live.popular_index import PopularIndex
+from matchtree.retrieval.live.recommender import Recommender
+from matchtree.settings import Settings
+from matchtree.store.live import LiveStore
+from matchtree.store.registry import Registry, Routing
+from matchtree.versions import Version, load_version
+from matchtree.web import metrics
+from matchtree_service.warm_up import warm_up
+
+logger = logging.getLogger(__name__)
+
+RETRY_LOAD_AFTER_S = 10
+
+
+@dataclass(frozen=True)
+class _State:
+    popular: PopularIndex
+    routing: Routing = field(default_factory=Routing)
+    """As this process applies it: it names only versions that have loaded."""
+    versions: dict[str | None, Recommender] = field(default_factory=dict)
+
+    def following(self, catalogue: Catalogue) -> "_State":
+        if catalogue is self.popular.catalogue:
+            return self
+        popular = PopularIndex.of(catalogue, self.popular)
+        return _State(
+            popular, self.routing, {name: each.following(popular) for name, each in self.versions.items()}
+        )
+
+
+class Serving:
+    def __init__(self, settings: Settings, store: LiveStore) -> None:
+        self.registry = Registry(settings)
+        self.load_errors: dict[str, str] = {}
+        self._settings = settings
+        self._items, self._activity = store.item_feed(), store.activity_feed()
+        self._catalogue = Catalogue()
+        self._state = _State(PopularIndex.of(self._catalogue))
+        self._changing = asyncio.Lock()
+        self._outage: str | None = "The catalogue has not been read yet."
+        self._failed_at: dict[str, float] = {}
+
+    @property
+    def routing(self) -> Routing:
+        return self._state.routing
+
+    def recommender(self, routing_key: str | None) -> Recommender:
+        """Raises UnavailableError while the catalogue cannot be followed: its filters might be out of date."""
+        if self._outage:
+            raise UnavailableError(self._outage)
+        state = self._state
+        return state.versions.get(state.routing.version_for(routing_key)) or Recommender(None, state.popular)
+
+    async def follow_catalogue(self) -> None:
+        async with self._changing:
+            try:
+                if records := await self._items.poll():
+                    self._catalogue = await asyncio.to_thread(self._catalogue.with_items, records)
+                if changes := await self._activity.poll():
+                    self._catalogue = await asyncio.to_thread(self._catalogue.with_activity, changes)
+                if self._catalogue is not self._state.popular.catalogue:
+                    self._state = await asyncio.to_thread(self._state.following, self._catalogue)
+                self._outage = None
+            except UnavailableError as error:
+                self._outage = str(error)
+
+    async def follow_registry(self) -> None:
+        wanted = await asyncio.to_thread(self.registry.routing)
+        named = [version for version in (wanted.active, wanted.challenger) if version]
+        self.load_errors = {version: error for version, error in self.load_errors.items() if version in named}
+        self._failed_at = {version: at for version, at in self._failed_at.items() if version in named}
+        if wanted == self.routing:
+            return
+        missing = [version for version in named if version not in self._state.versions]
+        loaded = {version: each for version in missing if (each := await self._load(version))}
+        if not self.routing.active and wanted.active in self.load_errors:
+            # After a restart there is no old version in memory to serve on, so one is taken from the record.
+            for version in reversed(wanted.earlier):
+                if each := await self._load(version):
+                    wanted, loaded = replace(wanted, active=version), loaded | {version: each}
+                    break
+        async with self._changing:
+            state = self._state
+            caught_up = await asyncio.to_thread(
+                lambda: {v: each.following(state.popular) for v, each in loaded.items()}
+            )
+            ready = {**state.versions, **caught_up}
+            routing = replace(
+                wanted,
+                active=wanted.active if wanted.active in ready else state.routing.active,
+                challenger=wanted.challenger if wanted.challenger in ready else None,
+            )
+            serving = {
+                version: each
+                for version, each in ready.items()
+                if version in (routing.active, routing.challenger)
+            }
+            self._state = _State(state.popular, routing, serving)
+        if routing.active != state.routing.active:
+            logger.info("Now serving model %s.", routing.active)
+
+    async def _load(self, version: str) -> Recommender | None:
+        if time.monotonic() < self._failed_at.get(version, -RETRY_LOAD_AFTER_S) + RETRY_LOAD_AFTER_S:
+            return None
+        try:
+            loaded = await asyncio.to_thread(load_version, self.registry, version, self._settings.device)
+            await self._admit_items(loaded)
+            recommender = await asyncio.to_thread(
+                Recommender.of, version, self._state.popular, loaded.tree, loaded.tags
+            )
+            await asyncio.to_thread(warm_up, recommender, self._settings.beam)
+        except Exception as error:  # Whatever is wrong with a version, the old one must serve on.
+            self._failed_at[version], self.load_errors[version] = time.monotonic(), str(error)
+            metrics.MODEL_LOAD_FAILURES.inc()
+            logger.error(
+                "Model %s was not loaded: %s", version, error, exc_info=not isinstance(error, MatchtreeError)
+            )
+            return None
+        self.load_errors.pop(version, None)
+        return recommender
+
+    async def _admit_items(self, loaded: Version) -> None:
+        """A model may know items that the feeds have not brought yet."""
+        async with self._changing:
+            self._catalogue = await asyncio.to_thread(self._catalogue.with_ids, loaded.item_ids())
+            self._state = await asyncio.to_thread(self._state.following, self._catalogue)

@@ -1,0 +1,28 @@
+from dataclasses import replace
+
+import numpy as np
+
+from matchtree.errors import DamagedModelError
+from matchtree.records import UserRecord
+from matchtree.retrieval.live.filters import Filters
+from matchtree.retrieval.live.recommender import Recommender
+from matchtree.retrieval.live.selection import Query
+
+
+def warm_up(recommender: Recommender, beam: int) -> None:
+    """Takes each path once, so that the first real request is neither slow nor the one to find a fault."""
+    answers = []
+    if recommender.tree:
+        item_id = recommender.tree.model.vocabularies.items.ids[0]
+        query = Query(UserRecord([item_id], ["view"], [0], [None]), beam=beam)
+        answers += [
+            recommender.for_user(query),
+            recommender.for_user(replace(query, filters=Filters(exclude_seen=False))),
+            recommender.similar_to(query, item_id),
+        ]
+    if recommender.tags:
+        answers.append(
+            recommender.for_tags(Query(beam=beam), recommender.tags.bundle.model.inputs.written[:1])
+        )
+    if not all(np.isfinite(found.scores).all() for answer in answers for _, found in answer.lists):
+        raise DamagedModelError(f"Model {recommender.version} gives scores that are not finite.")

@@ -1,0 +1,1 @@
+"""`matchtree evaluate`: trains without some test events, and measures on them beside baselines."""

@@ -1,0 +1,39 @@
+"""What a model has to beat. Each takes a history's items (T,), oldest first, and scores the catalogue (N,)."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from matchtree.retrieval.arrays import Floats, Ints
+from matchtree_trainer.dataset import Timeline
+
+_DECAY = 0.8
+"""Of a history's weight, with each step back."""
+_HISTORY_READ = 50
+
+
+def own_repeats(history: Ints, item_count: int) -> Floats:
+    """The user's own items by how often they had them, the latest first among equals. Others score -inf."""
+    counts = np.bincount(history, minlength=item_count).astype(float)
+    recency = np.zeros(item_count)
+    np.maximum.at(recency, history, np.arange(len(history)) / len(history))
+    return np.where(counts > 0, counts + recency, -np.inf)
+
+
+class ItemKnn:
+    """Cosine between items' sets of users, summed over the recent history. Popularity breaks ties."""
+
+    def __init__(self, timeline: Timeline, item_count: int) -> None:
+        shape = item_count, int(timeline.users.max()) + 1
+        users = csr_array((np.ones(len(timeline)), (timeline.items, timeline.users)), shape)
+        counts = np.diff(users.indptr)
+        users.data = np.repeat(1 / np.sqrt(np.maximum(counts, 1)), counts)
+        self._users, self._items = users, users.T.tocsr()
+        self._tie_break = 1e-9 * counts / counts.max()
+
+    def __call__(self, history: Ints) -> Floats:
+        recent = history[::-1][:_HISTORY_READ]
+        weights = csr_array(
+            (_DECAY ** np.arange(len(recent)), recent, [0, len(recent)]), (1, len(self._tie_break))
+        )
+        scores: Floats = (weights @ self._users @ self._items).toarray()[0] + self._tie_break
+        return scores

@@ -1,0 +1,67 @@
+"""Three ways to cut a log into what is trained on, what is revealed afterwards, and what is tested."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter, ValidationError
+
+from matchtree.errors import InvalidInputError
+from matchtree.events import Timestamp
+from matchtree.records import DAY_MS, DISLIKE
+from matchtree.retrieval.signals.activity import Activity
+from matchtree.settings import Settings
+
+SplitName = Literal["last-event", "calendar", "users"]
+
+_HELD_OUT_USERS = 0.1
+
+
+@dataclass(frozen=True)
+class Protocol:
+    split: SplitName = "last-event"
+    cut: int | None = None
+    ks: Sequence[int] = (10, 200)
+    users: int = 2000
+    exclude_seen: bool | None = None
+
+    @classmethod
+    def of(
+        cls, split: SplitName, cut: str | None, ks: Sequence[int], users: int, exclude_seen: bool | None
+    ) -> Self:
+        if cut and split != "calendar":
+            raise InvalidInputError("--cut goes with --split calendar.")
+        try:
+            moment = TypeAdapter[int](Timestamp).validate_python(cut) if cut else None
+        except ValidationError as error:
+            raise InvalidInputError(f"--cut is not valid: {error.errors()[0]['ctx']['error']}.") from None
+        return cls(split, moment, sorted(set(ks)), users, exclude_seen)
+
+
+def with_roles(events: pl.DataFrame, protocol: Protocol, settings: Settings) -> pl.DataFrame:
+    """Adds the column `role`: `train`, `test`, or `revealed` for events that only serving sees."""
+    place, length = pl.col("timestamp").rank("ordinal").over("user_id"), pl.len().over("user_id")
+    revealed = pl.lit(False)
+    if protocol.split == "last-event":
+        test = (place == length) & (length > 1)
+    elif protocol.split == "calendar":
+        cut = _last_period_start(events, settings.period_days) if protocol.cut is None else protocol.cut
+        test = pl.col("timestamp") >= cut
+    else:
+        users = events.filter(length > 1)["user_id"].unique().sort()
+        count = min(protocol.users, int(np.ceil(_HELD_OUT_USERS * len(users))))
+        revealed = pl.col("user_id").is_in(users.sample(count, seed=settings.seed).to_list())
+        test = revealed & (place > (length + 1) // 2)
+    role = (
+        pl.when(test).then(pl.lit("test")).when(revealed).then(pl.lit("revealed")).otherwise(pl.lit("train"))
+    )
+    return events.with_columns(role=role)
+
+
+def _last_period_start(events: pl.DataFrame, days: int) -> int:
+    events = events.filter(pl.col("type") != DISLIKE)
+    users, items = (events[ids].rank("dense").to_numpy().astype(np.int64) for ids in ("user_id", "item_id"))
+    activity = Activity.of_events(users, items, events["timestamp"].to_numpy(), int(items.max(initial=0)) + 1)
+    return (activity.today + 1 - days) * DAY_MS

@@ -1,0 +1,88 @@
+"""How a run tells of itself: to a person at a terminal, or to the log."""
+
+import logging
+from typing import Self
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+
+from matchtree_trainer.release import Release
+
+logger = logging.getLogger(__name__)
+
+_PARTS = {"tree": "Tree model", "tags": "Tag model"}
+
+
+class Reporter:
+    """Writes to the log."""
+
+    def progress(self, stage: str, share: float) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        logger.info("%s", text)
+
+    def finished(self, released: Release) -> None:
+        manifest = released.manifest
+        for verdict in manifest.verdicts:
+            self.note(f"{_PARTS[verdict.part]} {'passed' if verdict.passed else 'refused'}. {verdict.reason}")
+        if released.activated:
+            self.note(f"Version {manifest.version} is published and active.")
+        elif manifest.refused:
+            self.note(f"Version {manifest.version} is kept as refused. What served before serves on.")
+        else:
+            self.note(
+                f"Version {manifest.version} is published, but a rollback or an A/B test holds the active one. "
+                "`matchtree models` can activate it."
+            )
+
+
+class TerminalReporter(Reporter):
+    """Draws a progress bar on standard error; in a pipe, it names each stage once."""
+
+    def __init__(self) -> None:
+        self._output = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        errors = Console(stderr=True, highlight=False)
+        columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        self._bar = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+        self._task, self._stage = self._bar.add_task(""), ""
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop()
+
+    def progress(self, stage: str, share: float) -> None:
+        if self._bar.disable and stage != self._stage:
+            self._bar.console.print(stage)
+        self._stage = stage
+        self._bar.update(self._task, description=stage, completed=99.9 * share)
+
+    def note(self, text: str) -> None:
+        (self._bar.console if self._bar.live.is_started else self._output).print(text, markup=False)
+
+    def finished(self, released: Release) -> None:
+        self._stop()
+        tree, tags = (released.manifest.metrics.get(part, {}) for part in ("tree", "tags"))
+        if tree.get("model"):
+            rows = {released.manifest.settings["scorer"]: tree["model"], "most popular": tree["popular"]}
+            self._table(tree["validation_users"], rows)
+        if tags.get("mrr") is not None:
+            rows = {tags["model"]: {"mrr": tags["mrr"]}, "most popular": {"mrr": tags["popular_mrr"]}}
+            self._table(tags["validation_users"], rows)
+        super().finished(released)
+
+    def _stop(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def _table(self, users: int, rows: dict[str, dict[str, float]]) -> None:
+        metrics = [Column(name, justify="right") for name in rows["most popular"]]
+        table = Table(f"{users:,} held-back users", *metrics, box=box.SIMPLE_HEAD)
+        for name, figures in rows.items():
+            table.add_row(name, *(f"{value:.4f}" for value in figures.values()))
+        self._output.print(table)

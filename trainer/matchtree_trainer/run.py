@@ -1,0 +1,121 @@
+"""One training run: catch the log up, train what the data allows, gate it, publish it."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import polars as pl
+
+from matchtree.errors import DamagedModelError, LeaseHeldError, NotEnoughDataError, NotFoundError
+from matchtree.records import ItemRecord
+from matchtree.settings import Settings
+from matchtree.store.archive import catch_up
+from matchtree.store.lease import Lease, hold_lease
+from matchtree.store.log import EventLog, arrived_after
+from matchtree.store.registry import Registry
+from matchtree.versions import Version, load_version, require_device
+from matchtree_trainer.dataset import Dataset
+from matchtree_trainer.fitting import fit_tree
+from matchtree_trainer.gate import judge_tags, judge_tree
+from matchtree_trainer.release import Release, Trained, release
+from matchtree_trainer.reporting import Reporter, TerminalReporter
+from matchtree_trainer.tags.bundling import fit_tag_bundle
+
+LEASE_NAME = "training"
+_BASKET_SHARE = 0.5
+_BASKET_SIZE = 4
+
+
+def train_once(settings: Settings, *, warm: bool = False, force: bool = False) -> Release:
+    """For a person at a terminal. It waits its turn behind a run that is under way."""
+    with TerminalReporter() as reporter, ExitStack() as held:
+        while True:
+            try:
+                lease = held.enter_context(hold_lease(settings, LEASE_NAME))
+                break
+            except LeaseHeldError:
+                reporter.progress("Waiting for another training run to end", 0)
+                time.sleep(0.5)
+        return train(settings, lease, reporter, warm=warm, force=force)
+
+
+def train(
+    settings: Settings, lease: Lease, reporter: Reporter, *, warm: bool, force: bool = False
+) -> Release:
+    require_device(settings.device)
+    reporter.progress("Reading the log", 0)
+    watermark, log = catch_up(settings), EventLog(settings)
+    log_events = log.event_count()
+    events, items = log.events(watermark, last=settings.train_window), log.items(watermark)
+    serving = _serving_version(settings, reporter)
+
+    def marked(part: str) -> pl.DataFrame:
+        return events.with_columns(fresh=arrived_after(serving.watermarks.get(part, {})))
+
+    trained, lacking = [], None
+    try:
+        trained.append(
+            _train_tree(marked("tree"), items, serving, settings, reporter, warm=warm, force=force)
+        )
+    except NotEnoughDataError as error:
+        lacking = error
+    if fitted := fit_tag_bundle(marked("tags"), items, settings, reporter.progress):
+        fit, bundle = fitted
+        trained.append(Trained(bundle, judge_tags(fit, bundle, serving.tags, force=force), fit.metrics))
+    if lacking and not trained:
+        raise lacking
+    if lacking:
+        reporter.note(str(lacking))
+    lease.check()
+    released = release(trained, serving, watermark, settings, log_events)
+    reporter.finished(released)
+    return released
+
+
+def _serving_version(settings: Settings, reporter: Reporter) -> Version:
+    registry = Registry(settings)
+    if active := registry.routing().active:
+        try:
+            return load_version(registry, active, settings.device)
+        except (DamagedModelError, NotFoundError) as error:
+            reporter.note(f"{error} Training goes on without it.")
+    return Version()
+
+
+def _train_tree(
+    events: pl.DataFrame,
+    items: Sequence[ItemRecord],
+    serving: Version,
+    settings: Settings,
+    reporter: Reporter,
+    *,
+    warm: bool,
+    force: bool,
+) -> Trained:
+    if events.is_empty():
+        raise NotEnoughDataError("There are no events yet. Post some to /v1/events, then train again.")
+    if settings.objective == "next-event" and looks_like_baskets(events):
+        reporter.note(
+            "This log looks like baskets: most events share their user and time with several others. "
+            "If the order inside one means nothing, `--objective next-period` should do better."
+        )
+    dataset = Dataset.of(events, items, settings.type_weights)
+    fit = fit_tree(dataset, settings, serving.tree if warm else None, reporter.progress)
+    reporter.progress("Checking the new model", 0)
+    validation = fit.validation
+    metrics = {
+        "events": len(dataset.timeline),
+        "items": dataset.item_count,
+        "warm_start": fit.warm,
+        "live_signals": fit.model.signals is not None,
+        "validation_users": len(validation.cases),
+        "model": validation.outcome(fit.before_refit).summary() if validation.cases else None,
+        "popular": validation.outcome(None).summary() if validation.cases else None,
+        "curve": fit.curve,
+    }
+    return Trained(fit.model, judge_tree(fit, serving.tree, force=force), metrics)
+
+
+def looks_like_baskets(events: pl.DataFrame) -> bool:
+    in_basket = pl.len().over("user_id", "timestamp") >= _BASKET_SIZE
+    return bool(events.select(in_basket.mean()).item() > _BASKET_SHARE)
