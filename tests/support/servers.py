@@ -66,6 +66,7 @@ def started(command, env, **options):
                 process.wait(30)
             finally:
                 process.kill()
+                process.wait()
                 print(process.output()[-4000:] if sys.exception() else "", end="")
 
 

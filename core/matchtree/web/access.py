@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 
 from matchtree.errors import InvalidInputError
 from matchtree.settings.http import HttpSettings
+from matchtree.web.bodies import BATCH_PATHS
 
 KeyScope = Literal["read", "write", "admin"]
 
@@ -19,7 +20,7 @@ def scope_needed(method: str, path: str) -> KeyScope:
     """Whatever is not listed here needs an admin key, so that a new route starts closed."""
     if method in ("GET", "HEAD") or (method, path) == ("POST", "/v1/candidates"):
         return "read"
-    if path in ("/v1/events", "/v1/items") or path.startswith("/v1/items/"):
+    if path in BATCH_PATHS or path.startswith("/v1/items/"):
         return "write"
     return "admin"
 

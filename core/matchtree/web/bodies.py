@@ -13,8 +13,11 @@ from starlette.types import Receive
 MAX_DEPTH = 32
 MAX_MARKS = 2_000_000
 """Commas, colons, brackets and line ends. Parsed, a body takes memory by its values, not by its bytes."""
-MAX_FIELDS = 500_000
+BATCH_PATHS = ("/v1/events", "/v1/items")
+MAX_BATCH_FIELDS = 500_000
 """Of all its objects together: a field is far slower to parse than an entry of a list."""
+MAX_FIELDS = 40_000
+"""On other routes, where validation builds an error for every unknown field."""
 READ_TIMEOUT_S = 60
 FULL_BODIES_HELD = 8
 
@@ -32,13 +35,13 @@ class BodyReader:
         self._held = 0
 
     @asynccontextmanager
-    async def read(self, headers: Mapping[bytes, bytes], receive: Receive) -> AsyncIterator[bytes]:
+    async def read(self, path: str, headers: Mapping[bytes, bytes], receive: Receive) -> AsyncIterator[bytes]:
         """Yield the checked, decompressed body, which counts as held until the block ends."""
         self._check_size(int(headers.get(b"content-length", 0)))
         body = await self._receive(receive)
         if (encoding := headers.get(b"content-encoding", b"identity").lower()) != b"identity":
             body = self._decompress(body, encoding)
-        check_structure(body)
+        check_structure(body, MAX_BATCH_FIELDS if path in BATCH_PATHS else MAX_FIELDS)
         with self._holding(len(body)):
             yield body
 
@@ -86,17 +89,17 @@ class BodyReader:
             self._held -= size
 
 
-def check_structure(body: bytes) -> None:
+def check_structure(body: bytes, max_fields: int = MAX_FIELDS) -> None:
     """Refuse JSON or NDJSON that is too deep or has too many values, without parsing it."""
     unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"") if b"\\" in body else body
     skeleton = unescaped.translate(_SQUARE, _NOT_STRUCTURE)
     if len(skeleton) - skeleton.count(b'"') > MAX_MARKS:
         raise HTTPException(413, f"The body has over {MAX_MARKS:,} punctuation marks. Send smaller batches.")
-    if len(skeleton) <= MAX_FIELDS and skeleton.count(b"[") <= MAX_DEPTH:
+    if len(skeleton) <= max_fields and skeleton.count(b"[") <= MAX_DEPTH:
         return
     marks = _STRING.sub(b"", skeleton.replace(b'""', b""))
-    if marks.count(b":") > MAX_FIELDS:
-        raise HTTPException(413, f"The body has over {MAX_FIELDS:,} fields. Send smaller batches.")
+    if marks.count(b":") > max_fields:
+        raise HTTPException(413, f"The body has over {max_fields:,} fields.")
     brackets = marks.translate(None, b',:"\n')
     # Each pass strips the innermost level. A cut-off NDJSON line never closes, so it spoils no other.
     for _ in range(MAX_DEPTH):

@@ -50,7 +50,7 @@ class Guard:
         try:
             self._admit(scope, headers)
             if b"content-length" in headers or b"transfer-encoding" in headers:
-                async with self._bodies.read(headers, receive) as body:
+                async with self._bodies.read(scope["path"], headers, receive) as body:
                     await self._app(scope, _replay(body, receive), send)
             else:
                 await self._app(scope, receive, send)

@@ -1,0 +1,110 @@
+"""With no container engine, the compose file's own commands, settings and health checks run as processes."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import ExitStack
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import httpx
+import yaml
+
+from matchtree.settings import Settings
+from matchtree.store.embedded import server_program
+from tests.support.servers import environment, free_port, started, wait_for
+
+SERVICES = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())["services"]
+
+
+def test_ports_are_published_on_loopback_and_every_setting_exists():
+    published = [port for service in SERVICES.values() for port in service.get("ports", [])]
+    assert sorted(published) == ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
+    names = {name for service in SERVICES.values() for name in service.get("environment", {})}
+    assert names <= {f"MATCHTREE_{field.upper()}" for field in Settings.model_fields}
+
+
+class Containers:
+    """Stands in for the engine: a folder for each volume, and a loopback port for each container's own."""
+
+    def __init__(self, folder, stack):
+        self.folder, self.stack, self.processes = folder, stack, {}
+        self.ports = {port: str(free_port()) for port in ("6379", "8000", "8001")}
+
+    def local(self, text):
+        text = re.sub(r"\b(6379|8000|8001)\b", lambda found: self.ports[found[0]], text)
+        return text.replace("//redis:", "//127.0.0.1:").replace("0.0.0.0", "127.0.0.1")
+
+    def launch(self, name, words):
+        [(volume, mount)] = [each.split(":") for each in SERVICES[name]["volumes"]]
+        (self.folder / volume).mkdir(exist_ok=True)
+
+        def inside(text):
+            return str(self.folder / volume) if text == mount else self.local(text)
+
+        env = environment() | {k: inside(v) for k, v in SERVICES[name].get("environment", {}).items()}
+        env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])
+        return [inside(word) for word in words], env
+
+    def start(self, name):
+        for needed, wish in SERVICES[name].get("depends_on", {}).items():
+            if wish["condition"] == "service_healthy":
+                wait_for(lambda needed=needed: self.healthy(needed))
+            else:
+                assert self.processes[needed].wait(120) == 0, self.processes[needed].output()
+        words, env = self.launch(name, SERVICES[name]["command"])
+        if name == "redis":
+            words = [server_program(), *words[1:], "--bind", "127.0.0.1", "--port", self.ports["6379"]]
+        self.processes[name] = self.stack.enter_context(started(words, env))
+
+    def healthy(self, name):
+        assert self.processes[name].poll() is None, self.processes[name].output()
+        words, env = self.launch(name, SERVICES[name]["healthcheck"]["test"][1:])
+        if name == "redis":
+            words[0] = server_program().replace("-server", "-cli")
+            if not Path(words[0]).exists():  # The PyPI build has the server alone.
+                words = [
+                    "python",
+                    "-c",
+                    f"import redis; redis.Redis('127.0.0.1', {self.ports['6379']}).ping()",
+                ]
+        return subprocess.run(words, env=env, capture_output=True).returncode == 0
+
+
+def replay(printed):
+    """The replies to the printed `curl` calls."""
+    for line in printed.splitlines():
+        if line.startswith("curl "):
+            _, url, *flags = shlex.split(line)
+            options = {"content": flags[-1], "headers": [flags[1].split(": ")]} if flags else {}
+            reply = httpx.request("POST" if flags else "GET", url, trust_env=False, **options)
+            yield reply.raise_for_status().json()
+
+
+def test_the_services_make_a_working_demo_and_stop_cleanly(tmp_path):
+    with ExitStack() as stack:
+        containers = Containers(tmp_path, stack)
+        order = TopologicalSorter({name: each.get("depends_on", {}) for name, each in SERVICES.items()})
+        for name in order.static_order():
+            containers.start(name)
+        wait_for(lambda: containers.healthy("features") and containers.healthy("api"))
+        models = containers.local("http://127.0.0.1:8000/v1/models")
+        wait_for(lambda: httpx.get(models, trust_env=False).json()["active"], seconds=240)
+
+        printed = containers.processes["seeder"].output()
+        assert "generated" in printed
+        before, posted, after, in_category, for_tag = replay(containers.local(printed))
+        assert posted["accepted"] == 1
+        assert [item["item_id"] for item in before["items"]] != [item["item_id"] for item in after["items"]]
+        for reply, source in [(before, "tree"), (after, "tree"), (in_category, "tree"), (for_tag, "tags")]:
+            assert [item["source"] for item in reply["items"]] == [source] * 5
+
+        containers.start("seeder")
+        assert containers.processes["seeder"].wait(60) == 0
+        assert "not loaded" in containers.processes["seeder"].output()
+
+        for name in ("trainer", "api", "features"):
+            containers.processes[name].terminate()
+            assert containers.processes[name].wait(30) == 0, containers.processes[name].output()
