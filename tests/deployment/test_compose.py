@@ -89,9 +89,9 @@ def test_the_services_make_a_working_demo_and_stop_cleanly(tmp_path):
         order = TopologicalSorter({name: each.get("depends_on", {}) for name, each in SERVICES.items()})
         for name in order.static_order():
             containers.start(name)
-        wait_for(lambda: containers.healthy("features") and containers.healthy("api"))
         models = containers.local("http://127.0.0.1:8000/v1/models")
         wait_for(lambda: httpx.get(models, trust_env=False).json()["active"], seconds=240)
+        wait_for(lambda: containers.healthy("features") and containers.healthy("api"))
 
         printed = containers.processes["seeder"].output()
         assert "generated" in printed
