@@ -1,0 +1,83 @@
+"""The best recipe found: the tree, the first item vectors and the labels all come from a `sequence` model."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit
+
+from matchtree.retrieval.arrays import Ints
+from matchtree.retrieval.scorers.paper.scorers import first_rows
+from matchtree.retrieval.tree import Tree
+from matchtree.settings import Settings
+from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer.learners.base import Plan, Round
+from matchtree_trainer.learners.paper.histories import Histories
+from matchtree_trainer.learners.paper.learner import NetworkLearner
+from matchtree_trainer.learners.paper.questions import Questions, against_siblings
+from matchtree_trainer.learners.paper.teacher import Teacher
+from matchtree_trainer.tree_learning import clustered_tree
+
+_LIKELY_NODES, _RANDOM_NODES = 16, 16
+_PATHS = 2
+"""Of likely items, for each example of a hierarchical softmax."""
+_EVEN_ODDS = 16
+"""A label is one half for a node this many times likelier than its level's mean."""
+_BEAM_SIZED = 512
+"""Smaller levels mostly fit in the beam, and are asked about less."""
+_LEAF_EMPHASIS = 3
+
+
+class DistilledLearner(NetworkLearner):
+    config: ClassVar[dict[str, Any]] = {"width": 32, "windows": [1, 1, 1, 1, 2, 2, 2, 4, 4, 6]}
+    network_rate, node_rate = 0.01, 0.02
+    plan = Plan(
+        branching=2,
+        batch_size=128,
+        epochs=2,
+        min_steps=200,
+        max_steps=12_000,
+        rounds=(Round(1.0, 1.0, 0.0),),
+        warm_rounds=(Round(0.5, 0.5, 0.0),),
+        refit=Round(0.1, 0.3, 0.0),
+        checked_cases=600,
+    )
+
+    def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
+        super().__init__(dataset, settings, rng)
+        self.teacher = Teacher(dataset, settings, rng)
+
+    def prepare(self, timeline: Timeline) -> Tree:
+        self.teacher.learn(timeline)
+        self.set_nodes(self.teacher.item_vectors(self.config["width"]))
+        return clustered_tree(
+            self.clustering_vectors(), self.settings.branching or self.plan.branching, self.rng
+        )
+
+    def use_tree(self, tree: Tree, timeline: Timeline) -> None:
+        super().use_tree(tree, timeline)
+        paths = np.stack(tree.ancestors(np.arange(tree.item_count))) + first_rows(tree)[:, None]
+        self.paths = paths.astype(np.int32)  # (levels, N)
+        sizes = np.array(tree.sizes)
+        chances = np.sqrt(np.minimum(sizes, _BEAM_SIZED))
+        chances[-1] *= _LEAF_EMPHASIS
+        self.level_chances = chances / chances.sum()
+        self.level_shifts = np.log(np.maximum(sizes / _EVEN_ODDS, 1)).astype(np.float32)
+
+    def batches(self, timeline: Timeline) -> Iterator[Histories]:
+        self.teacher.learn(timeline)
+        self.teacher.use_tree(self.tree)
+        return super().batches(timeline)
+
+    def questions(self, batch: Histories) -> Questions:
+        opinion = self.teacher.opinion_of(batch)
+        if self.hierarchical:
+            return against_siblings(self.tree, opinion.likely_items(_PATHS))
+        rows = len(batch.targets)
+        random_items: Ints = self.rng.integers(self.tree.item_count, size=(rows, _RANDOM_NODES))
+        items = np.hstack([opinion.likely_items(_LIKELY_NODES), random_items])
+        items[:, 0] = batch.timeline.items[batch.targets]
+        levels = self.rng.choice(len(self.paths), items.shape, p=self.level_chances)
+        nodes = self.paths[levels, items]
+        labels = expit(opinion.log_chances(nodes) + self.level_shifts[levels])
+        return Questions(nodes, labels, np.ones_like(labels))

@@ -1,0 +1,126 @@
+"""What both recipes share: a network, a table of nodes, and binary cross-entropy."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch.nn import functional
+
+from matchtree.retrieval.arrays import Floats, Ints, Mask, Ragged, prefixed, under, unit
+from matchtree.retrieval.model import TreeModel
+from matchtree.retrieval.scorers.paper.scorers import PAPER_SCORERS, HierarchicalScorer, PaperScorer
+from matchtree.retrieval.tree import Tree
+from matchtree.retrieval.weights import weights_of
+from matchtree.settings import Settings
+from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer.learners.base import Learner
+from matchtree_trainer.learners.examples import draw_examples
+from matchtree_trainer.learners.paper.forward import logits_of
+from matchtree_trainer.learners.paper.histories import Histories, shuffled_batches
+from matchtree_trainer.learners.paper.questions import Questions
+from matchtree_trainer.learners.precision import matmul_dtype
+from matchtree_trainer.learners.row_table import RowTable
+
+_INITIAL_SPREAD = 0.1
+
+
+class NetworkLearner(Learner[Histories]):
+    config: ClassVar[dict[str, Any]]
+    network_rate: ClassVar[float]
+    node_rate: ClassVar[float]
+
+    def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
+        super().__init__(dataset, settings, rng)
+        self.scorer_type = PAPER_SCORERS[settings.scorer]
+        self.hierarchical = self.scorer_type is HierarchicalScorer
+        self.network = self.scorer_type.network_type(**self.config).to(settings.device)
+        self.optimiser = torch.optim.Adam(self.network.parameters(), fused=True)
+        shape = dataset.item_count, self.config["width"]
+        self.set_nodes(rng.standard_normal(shape, np.float32) * _INITIAL_SPREAD)
+
+    @abstractmethod
+    def questions(self, batch: Histories) -> Questions: ...
+
+    def set_nodes(self, vectors: Floats) -> None:
+        """The items come last, and alone until there is a tree. An item and its leaf are one row."""
+        self.nodes = RowTable(self._tensor(vectors.astype(np.float32)))
+
+    def start_from(self, model: TreeModel) -> bool:
+        if model.scorer.config != self.config:
+            return False
+        weights = under("network.", model.scorer.arrays)
+        self.network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        sources = model.vocabularies.items.indices(self.dataset.vocabularies.items.ids)
+        known = sources >= 0
+        vectors = model.scorer.item_vectors[sources] * known[:, None]
+        guesses = self._item_vectors() + _category_means(
+            self.dataset.catalogue.categories.rows, vectors, known
+        )
+        self.set_nodes(np.where(known[:, None], vectors, guesses))
+        return True
+
+    def use_tree(self, tree: Tree, timeline: Timeline) -> None:
+        """An inner node starts as its items' mean."""
+        self.tree, items = tree, self._item_vectors()
+        uses = np.bincount(timeline.items, minlength=tree.item_count)
+        self.set_nodes(np.vstack([*tree.means(items, np.sqrt(uses + 1)), items]))
+
+    def batches(self, timeline: Timeline) -> Iterator[Histories]:
+        return shuffled_batches(
+            draw_examples(timeline, self.settings, self.rng), self.plan.batch_size, self.rng
+        )
+
+    def step(self, batch: Histories, rate: float) -> float:
+        questions = self.questions(batch)
+        weights = questions.counted * (batch.weights / questions.counted.sum(axis=1))[:, None]
+        loss = functional.binary_cross_entropy_with_logits(
+            self._logits(batch, questions.nodes),
+            self._tensor(questions.labels),
+            self._tensor(weights),
+            reduction="sum",
+        )
+        loss.backward()  # type: ignore[no-untyped-call]
+        self.optimiser.param_groups[0]["lr"] = rate * self.network_rate
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        self.nodes.step(rate * self.node_rate)
+        return float(loss.detach())
+
+    def clustering_vectors(self) -> Floats:
+        vectors = self._item_vectors()
+        return unit(vectors - vectors.mean(axis=0))
+
+    def scorer(self) -> PaperScorer:
+        arrays = prefixed("network.", weights_of(self.network))
+        arrays["nodes"] = self.nodes.weights.cpu().numpy().copy()
+        return self.scorer_type(dict(self.config), arrays, self.tree, self.settings.device)
+
+    def _logits(self, batch: Histories, nodes: Ints) -> Tensor:
+        events, present = batch.newest(len(self.network.window_of))
+        leaves = batch.timeline.items[events[present]] + len(self.nodes.weights) - self.tree.item_count
+        rows, places = self.nodes.lend(np.concatenate([leaves, nodes.ravel()]))
+        dtype = matmul_dtype(rows.device)
+        history, asked = rows.index_select(0, places).to(dtype).split([len(leaves), nodes.size])
+        with torch.autocast(rows.device.type, enabled=dtype != torch.float32):
+            return logits_of(
+                self.network, history, self._tensor(present), asked.view(*nodes.shape, -1)
+            ).float()
+
+    def _item_vectors(self) -> Floats:
+        return self.nodes.weights[-self.dataset.item_count :].cpu().numpy()
+
+    def _tensor(self, array: Ints | Floats | Mask) -> Tensor:
+        return torch.as_tensor(array, device=self.settings.device)
+
+
+def _category_means(categories: Ragged, vectors: Floats, known: Mask) -> Floats:
+    """For each item, the mean of its categories' centres. Unknown items' vectors must be zero."""
+    shape = len(categories), int(categories.values.max(initial=0)) + 1
+    member = csr_array((np.ones(len(categories.values)), categories.values, categories.offsets), shape)
+    centres = member.T @ vectors / np.maximum(member.T @ known, 1)[:, None]
+    means: Floats = member @ centres / np.maximum(categories.lengths, 1)[:, None]
+    return means

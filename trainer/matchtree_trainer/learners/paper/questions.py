@@ -1,0 +1,52 @@
+"""Which nodes each example is asked about, and the answers that binary cross-entropy holds it to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.scorers.paper.scorers import first_rows
+from matchtree.retrieval.tree import Tree
+
+_FEWEST_NEGATIVES, _MOST_NEGATIVES = 100, 600
+
+
+class Questions(NamedTuple):
+    nodes: Ints  # (B, M) rows of the table of nodes
+    labels: Floats  # (B, M) from 0 to 1
+    counted: Floats  # (B, M) 0 for padding, else 1
+
+
+def negative_counts(tree: Tree) -> Ints:
+    """For each level: more towards the leaves, 100 to 600 in all, and never more than the level has."""
+    depths = np.arange(1, len(tree.sizes) + 1)
+    counts = np.ceil(depths * np.clip(depths.sum(), _FEWEST_NEGATIVES, _MOST_NEGATIVES) / depths.sum())
+    return np.minimum(counts.astype(np.int64), np.array(tree.sizes) - 1)
+
+
+def against_level(tree: Tree, targets: Ints, rng: np.random.Generator) -> Questions:
+    """Each target (B,) and its ancestors, against other nodes of their levels."""
+    positives = np.stack(tree.ancestors(targets), axis=1)
+    levels = np.repeat(tree.levels, negative_counts(tree))
+    others = rng.integers(np.array(tree.sizes)[levels] - 1, size=(len(targets), len(levels)))
+    negatives = others + (others >= positives[:, levels])
+    starts = first_rows(tree)
+    nodes = np.hstack([positives + starts, negatives + starts[levels]])
+    labels = np.zeros(nodes.shape, np.float32)
+    labels[:, : len(starts)] = 1
+    return Questions(nodes, labels, np.ones_like(labels))
+
+
+def against_siblings(tree: Tree, targets: Ints) -> Questions:
+    """Each row's targets (B, P) and their ancestors, against their siblings."""
+    columns = []
+    for level, (path, start) in enumerate(
+        zip(tree.ancestors(targets.ravel()), first_rows(tree), strict=True)
+    ):
+        family = tree.children[level].take(tree.parents[level][path])
+        nodes = family.table(int(family.lengths.max()))
+        columns.append((np.maximum(nodes, 0) + start, nodes == path[:, None], nodes >= 0))
+    nodes, labels, counted = (
+        np.hstack(part).reshape(len(targets), -1) for part in zip(*columns, strict=True)
+    )
+    return Questions(nodes, labels.astype(np.float32), counted.astype(np.float32))

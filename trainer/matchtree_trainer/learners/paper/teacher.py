@@ -1,0 +1,117 @@
+"""A `sequence` model for the paper's networks to learn from.
+
+It weighs each target against a thousand items for the price that they pay for a few, so it learns far more
+from a log. It is not kept in the model version.
+"""
+
+from itertools import chain, islice, repeat
+from math import ceil
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.scorers.encoder import Events, Pairs, gap_buckets, gaps_before
+from matchtree.retrieval.tree import Tree
+from matchtree.settings import Settings
+from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer.learners.paper.histories import Histories
+from matchtree_trainer.learners.sequence import SequenceLearner
+
+_EPOCHS = 8
+_PER_EPOCH_ASKED = 4
+"""A smaller `settings.epochs` shortens the teacher's training too."""
+_POOL = 2048
+"""An opinion looks at this many random items, whatever the catalogue's size."""
+_EVENTS_READ = 24
+
+
+class Opinion:
+    """What the teacher expects of some users. Every vector here has the bias as its last column."""
+
+    def __init__(self, users: Tensor, nodes: Tensor, item_count: int, rng: np.random.Generator) -> None:
+        self._users, self._nodes = users, nodes
+        self._pool = rng.choice(item_count, min(_POOL, item_count), replace=False)
+        logits = users @ self._rows(self._pool + len(nodes) - item_count).T
+        peaks = logits.amax(dim=1, keepdim=True)
+        self._running = logits.sub_(peaks).exp_().cumsum(dim=1)
+        self._log_totals = (self._running[:, -1:] * item_count / len(self._pool)).log() + peaks
+
+    def likely_items(self, count: int) -> Ints:
+        """(B, count), drawn by their chance of being next."""
+        draws = torch.rand(len(self._users), count, device=self._users.device) * self._running[:, -1:]
+        items: Ints = self._pool[torch.searchsorted(self._running, draws).cpu().numpy()]
+        return items
+
+    def log_chances(self, nodes: Ints) -> Floats:
+        """That the next item lies under each of the nodes (B, M), which are rows of the table of nodes."""
+        vectors = self._rows(nodes.ravel()).view(*nodes.shape, -1)
+        return ((vectors * self._users[:, None]).sum(dim=2) - self._log_totals).cpu().numpy()
+
+    def _rows(self, nodes: Ints) -> Tensor:
+        return self._nodes.index_select(0, torch.as_tensor(nodes, device=self._nodes.device))
+
+
+class Teacher:
+    def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
+        self._learner = SequenceLearner(dataset, settings, rng)
+        self._dataset, self._settings, self._rng = dataset, settings, rng
+        self._events_learnt = 0
+
+    def learn(self, timeline: Timeline) -> None:
+        """Trains in full at first, and after that takes one more pass whenever the timeline has grown."""
+        if len(timeline) <= self._events_learnt:
+            return
+        learner, plan, item_count = self._learner, self._learner.plan, self._dataset.item_count
+        steps, peak = -(-len(timeline) // plan.batch_size), plan.refit.start
+        if not self._events_learnt:
+            planned = int(np.clip(_EPOCHS * steps, plan.min_steps, plan.max_steps))
+            asked = _PER_EPOCH_ASKED * (self._settings.epochs or np.inf)
+            steps, peak = ceil(min(planned, asked * steps)), 1.0
+            # Only its items' scores are used, so its own tree has one level.
+            learner.use_tree(Tree([np.zeros(item_count, np.int64)]), timeline)
+        batches = chain.from_iterable(map(learner.batches, repeat(timeline)))
+        for step, batch in enumerate(islice(batches, steps)):
+            learner.step(batch, peak * (1 - step / steps))
+        scorer, self._events_learnt = learner.scorer(), len(timeline)
+        self._encoder = scorer.encoder
+        self._items = np.hstack([scorer.item_vectors, scorer.arrays["biases.0"][:, None]])
+        self._uses = np.bincount(timeline.items, minlength=item_count) + 1.0
+
+    def item_vectors(self, width: int) -> Floats:
+        """(N, width): its items along their main axes of spread, then their bias."""
+        rows = self._items - self._items.mean(axis=0)
+        vectors, biases = rows[:, :-1], rows[:, -1:]
+        axes = np.linalg.eigh(vectors.T @ vectors).eigenvectors[:, ::-1][:, : width - 1]
+        rows = np.hstack([vectors @ axes, biases])
+        scaled: Floats = rows / max(rows.std(), 1e-9)
+        return scaled
+
+    def use_tree(self, tree: Tree) -> None:
+        """A node's vector scores Jensen's lower bound on the log of its items' summed odds."""
+        rows = self._items.copy()
+        rows[:, -1] -= np.log(self._uses)
+        levels = [*tree.means(rows, self._uses), rows]
+        for means, nodes in zip(levels, tree.ancestors(np.arange(tree.item_count)), strict=True):
+            means[:, -1] += np.log(np.bincount(nodes, self._uses))
+        self._nodes = self._tensor(np.vstack(levels))
+
+    def opinion_of(self, batch: Histories) -> Opinion:
+        timeline, item_count = batch.timeline, self._dataset.item_count
+        events, present = (part[:, ::-1].copy() for part in batch.newest(_EVENTS_READ))
+        times, follows = timeline.times[events], present & ~np.diff(present, prepend=False)
+        gaps = gaps_before(times.ravel(), np.flatnonzero(~follows)).reshape(times.shape)
+        contexts = self._dataset.context_tokens[timeline.contexts[events]]
+        steps = np.where(present, np.arange(events.shape[1])[::-1], self._encoder.length)
+        states = self._encoder.attend(
+            self._nodes[-item_count:][self._tensor(timeline.items[events]), :-1],
+            Events(*map(self._tensor, (timeline.types[events], gaps, contexts))),
+            Pairs(self._tensor(steps[:, None]), self._tensor(gap_buckets(times[:, -1:] - times)[:, None])),
+        )
+        users = self._encoder.user_vectors(states[:, 0], self._tensor(contexts[:, 0, :0]))
+        return Opinion(functional.pad(users, (0, 1), value=1.0), self._nodes, item_count, self._rng)
+
+    def _tensor(self, array: Ints | Floats) -> Tensor:
+        return torch.as_tensor(array, device=self._settings.device)
