@@ -100,6 +100,11 @@ class Dataset:
         """The catalogue that serving would hold after just these events."""
         return replace(self.catalogue, activity=timeline.activity(self.item_count))
 
+    def sample_users(self, count: int, rng: np.random.Generator) -> list[UserRecord]:
+        users = rng.permutation(len(self.user_ids))[:count]
+        rows = (slice(*self.timeline.users.searchsorted([user, user + 1])) for user in users)
+        return [self.user_record(self.timeline, each) for each in rows]
+
     def user_record(self, timeline: Timeline, rows: slice) -> UserRecord:
         """Some of one user's events, as Redis would return them."""
         type_names = [*self.vocabularies.types.ids, ""]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from matchtree.errors import NotEnoughDataError
+from matchtree.records import UserRecord
 from matchtree.retrieval.model import TreeModel
 from matchtree.retrieval.tree import Tree
 from matchtree.settings import Settings
@@ -27,6 +28,7 @@ Progress = Callable[[str, float], None]
 MIN_CASES = 50
 """With fewer held-back cases, their verdict is mostly noise."""
 _PATIENCE = 2
+_PROBES = 100
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,10 @@ class TreeFit:
     before_refit: TreeModel
     """Has seen none of `validation`'s answers."""
     validation: Validation
+    probes: list[UserRecord]
+    """Some users of the log, on whom to try the model even when nothing was held back."""
     warm: bool
-    curve: list[dict[str, float]] = field(default_factory=list)
+    curve: list[dict[str, float]]
 
 
 def fit_tree(
@@ -68,7 +72,7 @@ def fit_tree(
     if held.held.any():
         run.refit(held.held)
     final = with_signals(run.model(), signals, dataset.timeline.activity(dataset.item_count))
-    return TreeFit(final, before_refit, checks, warm, run.curve)
+    return TreeFit(final, before_refit, checks, dataset.sample_users(_PROBES, rng), warm, run.curve)
 
 
 def _target_count(timeline: Timeline) -> int:

@@ -21,7 +21,7 @@ TOLERANCE = 0.02
 STANDARD_ERRORS = 2.0
 """Clearly worse is: more than TOLERANCE below a rival, even with this many standard errors in its favour."""
 
-_PROBES = 100
+_TAG_PROBES = 100
 _PROBE_K = 10
 _MIN_PROBES = 20
 _MIN_COVERAGE = 1.5
@@ -84,7 +84,7 @@ def _tree_fault(fit: TreeFit) -> str | None:
     # As it will be loaded. The signals are left out, since they could hide a scorer that has collapsed.
     restored = TreeModel.restore(fit.model.config(), fit.model.arrays(), fit.model.scorer.device)
     index = TreeIndex.of(replace(restored, signals=None), fit.validation.catalogue)
-    users = {tuple(case.user.item_ids): case.user for case in fit.validation.cases[:_PROBES]}
+    users = {tuple(user.item_ids): user for user in fit.probes}
     queries = (
         Query(user, _PROBE_K, fit.validation.beam, Filters(exclude_seen=False)) for user in users.values()
     )
@@ -98,7 +98,7 @@ def _tag_fault(bundle: TagBundle) -> str | None:
     if not all_finite(bundle):
         return "Some weights are not finite."
     model = TagBundle.restore(bundle.config(), bundle.arrays()).model
-    profiles = [{key: 1} for key in list(model.inputs.tag_columns)[:_PROBES]]
+    profiles = [{key: 1} for key in list(model.inputs.tag_columns)[:_TAG_PROBES]]
     items = model.item_vectors(profiles, np.zeros(len(profiles)))
     lists = [
         np.argsort(-(items @ model.user_vector(profile)), kind="stable")[:_PROBE_K].tolist()

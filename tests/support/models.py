@@ -1,0 +1,62 @@
+"""Logs and models made by hand, for tests and benchmarks that need no training."""
+
+import numpy as np
+import polars as pl
+import torch
+
+from matchtree.records import DAY_MS, UserRecord
+from matchtree.retrieval.arrays import prefixed
+from matchtree.retrieval.live.popular_index import PopularIndex
+from matchtree.retrieval.live.recommender import Recommender
+from matchtree.retrieval.model import TreeModel, Vocabularies
+from matchtree.retrieval.scorers.encoder import HistoryEncoder
+from matchtree.retrieval.scorers.sequence import SequenceScorer
+from matchtree.retrieval.vocabulary import Vocabulary
+from matchtree.retrieval.weights import weights_of
+
+START = 19_000 * DAY_MS
+EVENT_COLUMNS = {
+    "user_id": pl.String,
+    "item_id": pl.String,
+    "type": pl.String,
+    "timestamp": pl.Int64,
+    "tags": pl.List(pl.String),
+    "context": pl.List(pl.Struct({"key": pl.String, "value": pl.String})),
+}
+
+
+def log_of(rows):
+    """Posted rows, as the log returns them."""
+
+    def logged(row):
+        context = [{"key": key, "value": value} for key, value in row.get("context", {}).items()]
+        return {"type": "view", "tags": []} | row | {"context": context}
+
+    return pl.DataFrame(map(logged, rows), EVENT_COLUMNS)
+
+
+def user_of(*item_ids, types=None, start=START, step=1000):
+    times = [start + step * place for place in range(len(item_ids))]
+    return UserRecord(item_ids, types or ["view"] * len(item_ids), times, [None] * len(item_ids))
+
+
+def model_of(item_ids, vectors, tree):
+    """A `sequence` model whose user vector is the last item's, standardised, and whose nodes are means."""
+    config = {"width": vectors.shape[1], "heads": 1, "length": 8, "types": 0, "contexts": 0}
+    encoder = HistoryEncoder(**config)
+    for layer in (encoder.mix, encoder.contract):
+        torch.nn.init.zeros_(layer.weight)
+        torch.nn.init.zeros_(layer.bias)
+    arrays = prefixed("encoder.", weights_of(encoder))
+    for level, rows in enumerate([*tree.means(vectors, np.ones(len(vectors))), vectors]):
+        arrays[f"vectors.{level}"], arrays[f"biases.{level}"] = rows, np.zeros(len(rows), np.float32)
+    vocabularies = Vocabularies(Vocabulary(item_ids), Vocabulary(), Vocabulary())
+    return TreeModel(vocabularies, "sequence", SequenceScorer(config, arrays, tree))
+
+
+def recommender_of(model, catalogue, tags=None):
+    return Recommender.of("v", PopularIndex.of(catalogue), model, tags)
+
+
+def ids_in(recommender, answer):
+    return [each for _, found in answer.lists for each in recommender.catalogue.items.ids_of(found.items)]
