@@ -33,7 +33,7 @@ def main():
     parser.add_argument("out", type=Path, help="folder for the runs, tables.md and the plots")
     parser.add_argument("--splits", nargs="+", choices=report.SPLITS, default=list(report.SPLITS))
     parser.add_argument("--best-seconds", type=int, default=60, help="CPU cap for each model, best preset")
-    parser.add_argument("--paper-seconds", type=int, default=120, help="the same for the paper's preset")
+    parser.add_argument("--paper-seconds", type=int, default=90, help="the same for the paper's preset")
     args = parser.parse_args()
     torch.set_num_threads(1)
     caps = {"best": args.best_seconds, "paper": args.paper_seconds}

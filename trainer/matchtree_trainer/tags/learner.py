@@ -19,7 +19,8 @@ AVERAGE_RECENCY = 3
 
 class Learner:
     def __init__(self, examples: Examples, options: TagOptions) -> None:
-        self.examples, self.recipe, self.options = examples, examples.recipe, options
+        self.examples, self.options = examples, options
+        self.recipe = examples.recipe.sized_for(examples.inputs.n_columns)
         self.steps = 0
         generator = torch.Generator().manual_seed(options.seed)
         self.tower = Tower(examples.inputs, self.recipe.layers, self.recipe.tag_scale, generator)

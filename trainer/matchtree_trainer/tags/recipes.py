@@ -1,10 +1,13 @@
 """What to train, and the two presets' sizes and weights."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 TagModelName = Literal["dspr", "hdlpr", "hdlpr-ns"]
 Preset = Literal["best", "paper"]
+
+MIN_WIDTH = 64
+COLUMNS_PER_FEATURE = 8
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,14 @@ class Recipe:
     hide_seen: bool = False
     """Whether a user's other items are spared from being their negatives."""
     average_weights: bool = False
+    narrows: bool = False
+
+    def sized_for(self, n_columns: int) -> Self:
+        """A tower with few inputs is as good when narrower, and then takes larger steps."""
+        width = max(MIN_WIDTH, n_columns // COLUMNS_PER_FEATURE)
+        if not self.narrows or width >= self.layers[0]:
+            return self
+        return replace(self, layers=(width,), learning_rate=self.learning_rate * self.layers[0] / width)
 
 
 RECIPES: dict[Preset, Recipe] = {
@@ -78,5 +89,6 @@ RECIPES: dict[Preset, Recipe] = {
         anonymous=0.2,
         hide_seen=True,
         average_weights=True,
+        narrows=True,
     ),
 }
