@@ -129,11 +129,14 @@ def refuse_bursts(settings, redis):
 
 def fuzz(http, folder, short):
     """Random ids only reach the fallback, so a second pass asks about a user and an item that exist."""
-    passes = [("", ["--phases=examples,fuzzing", "--max-examples=5"] if short else ["--max-examples=200"])]
-    if not short:
-        shop = generate_shop()
-        known = f'[parameters]\nuser_id = "{shop.example_user}"\nitem_id = "{shop.example_item}"\n'
-        passes.insert(0, (known, ["--max-examples=200", "--include-path-regex=candidates"]))
+    shop = generate_shop(users=1)
+    known = f'[parameters]\nuser_id = "{shop.example_user}"\nitem_id = "{shop.example_item}"\n'
+    passes = [
+        (known, ["--phases=fuzzing", "--max-examples=50", "--include-path-regex=candidates"]),
+        ("", ["--phases=examples,coverage,fuzzing", "--max-examples=50"]),
+    ]
+    if short:
+        passes = [("", ["--phases=examples,fuzzing", "--max-examples=5"])]
     for config, flags in passes:
         Path(folder, "schemathesis.toml").write_text(config)
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{http.base_url}/openapi.json"]
