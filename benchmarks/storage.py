@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -9,10 +10,10 @@ from pathlib import Path
 from matchtree.records import DAY_MS
 from matchtree.settings import Settings
 from matchtree.store import keys
-from matchtree.store.archive import catch_up
+from matchtree.store.archive import backlog, catch_up
 from matchtree.store.restore import restore_redis
 from tests.support.redis_server import DURABLE, RedisServer
-from tests.support.servers import running
+from tests.support.servers import running, wait_for
 from tests.support.stored import add_events, event, with_store
 
 USERS, ITEMS, VISITS, EVENTS_PER_VISIT, DAYS = 10_000, 10_000, 40_000, 5, 100
@@ -44,6 +45,14 @@ def rows_per_second(http, route, rows):
     return len(rows) / (time.perf_counter() - started)
 
 
+def cpu_seconds(http, client):
+    """Taken once the log has caught up, so that archiving is included."""
+    wait_for(lambda: not backlog(client))
+    server = re.search(r"^process_cpu_seconds_total (.+)", http.get("/metrics").text, re.MULTILINE)
+    used = client.info("cpu")
+    return {"feature_server": float(server[1]), "redis": used["used_cpu_user"] + used["used_cpu_sys"]}
+
+
 def microseconds_to_read(settings, user):
     async def read(store):
         started = time.perf_counter()
@@ -61,7 +70,10 @@ def measure(settings, client):
     events, items = generate(random.Random(0))
     with running(settings, "features") as http:
         yield "items_per_s", rows_per_second(http, "/v1/items", items)
+        before = cpu_seconds(http, client)
         yield "events_per_s", rows_per_second(http, "/v1/events", events)
+        for name, seconds in cpu_seconds(http, client).items():
+            yield f"{name}_cpu_us_per_event", (seconds - before[name]) / len(events) * 1e6
     catch_up(settings)
     yield "bytes_per_user_of_20_events", size(client.scan_iter(keys.ANY_USER_KEY)) / USERS
     yield "bytes_per_item", size([keys.records(keys.ITEMS)]) / ITEMS

@@ -67,6 +67,16 @@ def test_a_fold_that_dies_before_trimming_is_not_repeated(settings, client, summ
     assert not any(client.xlen(keys.pending_activity(each)) for each in keys.PARTITIONS)
 
 
+@pytest.mark.parametrize(("seconds_apart", "kept"), [(0.1, 200), (1, 61), (3600, 50)])
+def test_the_feed_keeps_a_minute_or_fifty_entries(settings, client, seconds_apart, kept):
+    feed = keys.feed(keys.ACTIVITY)
+    for n in range(200):
+        client.xadd(feed, {"ids": "[]"}, id=f"{START + round(n * seconds_apart * 1000)}-0")
+    add_events(settings, [event()])
+    fold(client)
+    assert client.xlen(feed) == kept + 1
+
+
 def test_folds_that_race_count_each_change_once(settings, client, summed):
     with ThreadPoolExecutor(4) as pool:
         for start in range(0, 400, 40):

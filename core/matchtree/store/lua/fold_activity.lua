@@ -4,6 +4,15 @@
 -- ARGV: the position read, the new one, the feed's cap, the feed's new entries and the records, both JSON.
 if (redis.call('GET', KEYS[1]) or '{}') ~= ARGV[1] then return 0 end
 local announcements, records = cjson.decode(ARGV[4]), cjson.decode(ARGV[5])
+
+-- Steady traffic would fill the feed with entries that nobody needs. It keeps its newest few whatever their
+-- age, since after a quiet spell followers stand there, and the minute before the newest.
+local newest = redis.call('XREVRANGE', KEYS[3], '+', '-', 'COUNT', 50)
+if #newest > 0 then
+  local function time_of(entry) return tonumber(string.match(entry[1], '^%d+')) end
+  redis.call('XTRIM', KEYS[3], 'MINID', math.min(time_of(newest[#newest]), time_of(newest[1]) - 60000))
+end
+
 for id, record in pairs(records) do redis.call('HSET', KEYS[2], id, record) end
 for _, ids in ipairs(announcements) do redis.call('XADD', KEYS[3], 'MAXLEN', ARGV[3], '*', 'ids', ids) end
 redis.call('SET', KEYS[1], ARGV[2])
