@@ -30,11 +30,10 @@ _LEAF_EMPHASIS = 3
 
 class DistilledLearner(NetworkLearner):
     config: ClassVar[dict[str, Any]] = {"width": 32, "windows": [1, 1, 1, 1, 2, 2, 2, 4, 4, 6]}
-    network_rate, node_rate = 0.01, 0.02
     plan = Plan(
         branching=2,
         batch_size=128,
-        epochs=2,
+        epochs=1,
         min_steps=200,
         max_steps=12_000,
         rounds=(Round(1.0, 1.0, 0.0),),

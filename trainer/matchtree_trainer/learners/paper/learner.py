@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -25,16 +26,19 @@ from matchtree_trainer.learners.paper.questions import Questions
 from matchtree_trainer.learners.precision import matmul_dtype
 from matchtree_trainer.learners.row_table import RowTable
 
+_NETWORK_RATE, _NODE_RATE = 0.01, 0.02
 _INITIAL_SPREAD = 0.1
+_SMALLEST_BATCH = 32
 
 
 class NetworkLearner(Learner[Histories]):
     config: ClassVar[dict[str, Any]]
-    network_rate: ClassVar[float]
-    node_rate: ClassVar[float]
 
     def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
         super().__init__(dataset, settings, rng)
+        # A small log needs many steps more than it needs wide ones.
+        batch_size = int(np.clip(len(dataset.timeline) // 32, _SMALLEST_BATCH, self.plan.batch_size))
+        self.plan = replace(self.plan, batch_size=batch_size)
         self.scorer_type = PAPER_SCORERS[settings.scorer]
         self.hierarchical = self.scorer_type is HierarchicalScorer
         self.network = self.scorer_type.network_type(**self.config).to(settings.device)
@@ -84,10 +88,10 @@ class NetworkLearner(Learner[Histories]):
             reduction="sum",
         )
         loss.backward()  # type: ignore[no-untyped-call]
-        self.optimiser.param_groups[0]["lr"] = rate * self.network_rate
+        self.optimiser.param_groups[0]["lr"] = rate * _NETWORK_RATE
         self.optimiser.step()
         self.optimiser.zero_grad()
-        self.nodes.step(rate * self.node_rate)
+        self.nodes.step(rate * _NODE_RATE)
         return float(loss.detach())
 
     def clustering_vectors(self) -> Floats:

@@ -10,7 +10,6 @@ from matchtree_trainer.learners.paper.questions import Questions, against_level,
 
 class PublishedLearner(NetworkLearner):
     config: ClassVar[dict[str, Any]] = {"width": 24, "windows": [1, 1, 1, 2, 2, 2, 10, 10, 20, 20]}
-    network_rate, node_rate = 0.003, 0.03
     plan = Plan(
         branching=2,
         batch_size=64,

@@ -21,8 +21,7 @@ from matchtree_trainer.learners.paper.histories import Histories
 from matchtree_trainer.learners.sequence import SequenceLearner
 
 _EPOCHS = 8
-_PER_EPOCH_ASKED = 4
-"""A smaller `settings.epochs` shortens the teacher's training too."""
+"""For each of `settings.epochs`, and at most."""
 _POOL = 2048
 """An opinion looks at this many random items, whatever the catalogue's size."""
 _EVENTS_READ = 24
@@ -68,7 +67,7 @@ class Teacher:
         steps, peak = -(-len(timeline) // plan.batch_size), plan.refit.start
         if not self._events_learnt:
             planned = int(np.clip(_EPOCHS * steps, plan.min_steps, plan.max_steps))
-            asked = _PER_EPOCH_ASKED * (self._settings.epochs or np.inf)
+            asked = _EPOCHS * (self._settings.epochs or np.inf)
             steps, peak = ceil(min(planned, asked * steps)), 1.0
             # Only its items' scores are used, so its own tree has one level.
             learner.use_tree(Tree([np.zeros(item_count, np.int64)]), timeline)
@@ -81,13 +80,15 @@ class Teacher:
         self._uses = np.bincount(timeline.items, minlength=item_count) + 1.0
 
     def item_vectors(self, width: int) -> Floats:
-        """(N, width): its items along their main axes of spread, then their bias."""
+        """(N, width): its items along their main axes of spread, their bias, and a constant.
+
+        Through the constant, a network can read the attention weights, or shift all of a user's scores.
+        """
         rows = self._items - self._items.mean(axis=0)
         vectors, biases = rows[:, :-1], rows[:, -1:]
-        axes = np.linalg.eigh(vectors.T @ vectors).eigenvectors[:, ::-1][:, : width - 1]
+        axes = np.linalg.eigh(vectors.T @ vectors).eigenvectors[:, ::-1][:, : width - 2]
         rows = np.hstack([vectors @ axes, biases])
-        scaled: Floats = rows / max(rows.std(), 1e-9)
-        return scaled
+        return np.hstack([rows / max(rows.std(), 1e-9), np.ones_like(biases)])
 
     def use_tree(self, tree: Tree) -> None:
         """A node's vector scores Jensen's lower bound on the log of its items' summed odds."""

@@ -55,7 +55,7 @@ class ProductDnn(Network):
     def __init__(self, width: int, windows: Sequence[int]) -> None:
         super().__init__(width, windows, extra=0, outputs=width)
         # Keeps the first logits near zero, whatever the width.
-        nn.init.constant_(self.third.norm.weight, 1 / width)
+        nn.init.constant_(self.third.norm.weight, width**-0.5)
 
     def user_vectors(self, history: Tensor, present: Tensor) -> Tensor:
         return self.layers((self.shares(present) @ history).flatten(1))

@@ -1,0 +1,1 @@
+"""Every scorer beside its peers, on one next-item split."""
