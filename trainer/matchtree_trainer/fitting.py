@@ -11,6 +11,7 @@ import torch
 
 from matchtree.errors import NotEnoughDataError
 from matchtree.records import UserRecord
+from matchtree.retrieval.arrays import Mask
 from matchtree.retrieval.model import TreeModel
 from matchtree.retrieval.tree import Tree
 from matchtree.settings import Settings
@@ -29,6 +30,8 @@ MIN_CASES = 50
 """With fewer held-back cases, their verdict is mostly noise."""
 _PATIENCE = 2
 _PROBES = 100
+_HELD_BACK_BOOST = 3
+"""In the short refit, the newest events make up for the passes that they missed."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +103,8 @@ class _Run:
         self.dataset, self.settings, self.plan = learner.dataset, learner.settings, learner.plan
         self.branching = self.settings.branching or self.plan.branching
         self.steps_per_epoch = -(-_target_count(train) // self.plan.batch_size)
-        planned = np.clip(self.plan.epochs * self.steps_per_epoch, self.plan.min_steps, self.plan.max_steps)
+        most = max(self.plan.max_steps, self.steps_per_epoch)
+        planned = np.clip(self.plan.epochs * self.steps_per_epoch, self.plan.min_steps, most)
         self.steps = self.settings.epochs * self.steps_per_epoch if self.settings.epochs else float(planned)
         self.steps_taken = 0
         self.curve: list[dict[str, float]] = []
@@ -119,17 +123,16 @@ class _Run:
         if self.best:
             self.learner = self.best[1]
 
-    def refit(self, held: np.ndarray[Any, Any]) -> None:
+    def refit(self, held: Mask) -> None:
         timeline = self.dataset.timeline
         # At least one whole pass, or some of the newest events would go unseen.
         steps = max(
             round(self.plan.refit.share * self.steps), -(-_target_count(timeline) // self.plan.batch_size)
         )
-        import json
-        import os
 
-        boost = json.loads(os.environ.get("X", "{}")).get("boost", 3)
-        timeline = replace(timeline, weights=np.where(held, boost * timeline.weights, timeline.weights))
+        timeline = replace(
+            timeline, weights=np.where(held, _HELD_BACK_BOOST * timeline.weights, timeline.weights)
+        )
         for _ in self._losses(timeline, self.plan.refit, steps, "Fitting the held-back events"):
             pass
 

@@ -37,7 +37,7 @@ class Plan:
     epochs: float
     min_steps: int
     max_steps: int
-    """Whatever `epochs` comes to on a small or a large log, the rounds take a number of steps in this range."""
+    """The rounds take a number of steps in this range, or one pass over a log that is larger still."""
     rounds: tuple[Round, ...]
     warm_rounds: tuple[Round, ...]
     """In place of `rounds`, when starting from the serving model."""

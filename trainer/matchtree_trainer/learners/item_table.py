@@ -1,5 +1,3 @@
-import os
-import json
 import numpy as np
 import torch
 from scipy.sparse import csr_array
@@ -10,8 +8,7 @@ from matchtree.retrieval.arrays import Floats, Ints
 from matchtree.retrieval.live.catalogue import Facet
 from matchtree_trainer.learners.row_table import RowTable
 
-X = json.loads(os.environ.get("X", "{}"))
-_INITIAL_SPREAD = X.get("init", 0.02)
+_INITIAL_SPREAD = 0.02
 
 
 class ItemTable:
@@ -36,7 +33,7 @@ class ItemTable:
 
     def step(self, rate: float, decay: float) -> None:
         self._own.step(rate, decay)
-        self._shared.step(rate, decay * X.get("catdecay", 1))
+        self._shared.step(rate, decay)
 
     def folded(self) -> Floats:
         """(N, D + 1)"""

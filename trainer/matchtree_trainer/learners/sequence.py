@@ -1,7 +1,5 @@
 """Trains the `sequence` scorer: every position of a history predicts its target's node on every level."""
 
-import json
-import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -23,15 +21,14 @@ from matchtree_trainer.learners.packing import Packed, pack
 from matchtree_trainer.learners.row_table import RowTable
 from matchtree_trainer.learners.softmax import Level, softmax_loss
 
-X = json.loads(os.environ.get("X", "{}"))
-_WIDTH, _HEADS, _LENGTH = X.get("width", 128), X.get("heads", 2), 64
-_DROPOUT = X.get("drop", 0.5)
-_PEAK_RATE = X.get("lr", 2e-3)
-_DECAY = X.get("decay", 0.01)
-_ROW_DECAY = X.get("rowdecay", 0.5)
-_RANDOM_ITEMS = X.get("neg", 1024)
+_WIDTH, _HEADS, _LENGTH = 128, 2, 64
+_DROPOUT = 0.5
+_PEAK_RATE = 2e-3
+_DECAY = 0.01
+_ROW_DECAY = 0.5
+_RANDOM_ITEMS = 1024
 _RANDOM_NODES = 256
-_INNER_WEIGHT = X.get("inner", 0.3)
+_INNER_WEIGHT = 0.3
 _INNER_STRIDE = 3
 """Inner levels have few nodes to learn, so they train on every third target."""
 _CONTEXT_DROPOUT = 0.2
@@ -42,13 +39,13 @@ class SequenceLearner(Learner[Packed]):
         super().__init__(dataset, settings, rng)
         self.plan = Plan(
             branching=8,
-            batch_size=int(np.clip(len(dataset.timeline) // 16, 64, X.get("batch", 1024))),
+            batch_size=int(np.clip(len(dataset.timeline) // 16, 64, 1024)),
             epochs=12,
             min_steps=150,
-            max_steps=6000,
-            rounds=tuple(Round(*r) for r in X.get("rounds", [(0.4, 1.0, 0.6, 1), (0.6, 0.6, 0.0, 3)])),
+            max_steps=5000,
+            rounds=(Round(0.4, 1.0, 0.6), Round(0.6, 0.6, 0.0, checks=4)),
             warm_rounds=(Round(0.15, 0.3, 0.0, checks=2),),
-            refit=Round(*X.get("refit", (0.15, 0.3, 0.0))),
+            refit=Round(0.15, 0.3, 0.0),
         )
         vocabularies = dataset.vocabularies
         self.config = {"width": _WIDTH, "heads": _HEADS, "length": _LENGTH}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from matchtree.retrieval.live.tree_index import TreeIndex
 from matchtree.retrieval.model import TreeModel
-from matchtree.retrieval.signals.activity import ITEM_FEATURES, Activity
+from matchtree.retrieval.signals.activity import Activity
 from matchtree.retrieval.signals.habits import CATEGORY_FEATURES
 from matchtree.retrieval.signals.rates import Rates, SignalWeights
 from matchtree.settings import Settings
@@ -19,9 +19,9 @@ from matchtree_trainer.holdout import Case, Holdout
 from matchtree_trainer.signals.cuts import Chunk, chunks, event_cuts, period_cuts
 from matchtree_trainer.validation import Validation
 
-_PASSES = 12
+_PASSES = 6
 _MIN_STEPS = 400
-_PEAK_RATE = 0.02
+_PEAK_RATE = 0.01
 _TREND_FADE_DAYS = (None, 30.0)
 
 
@@ -46,23 +46,11 @@ def fit_signals(
     def best_of(rivals: Sequence[SignalWeights | None], validation: Validation) -> SignalWeights | None:
         """The first wins a tie."""
 
-        def q(signals):
-            o = validation.outcome(with_signals(model, signals, activity))
-            print("   sig", signals and signals.trend_fade_days, o.summary(), flush=True)
-            return o.quality
-
-        return max(rivals, key=q)
+        return max(rivals, key=lambda each: validation.outcome(with_signals(model, each, activity)).quality)
 
     rivals = [None, earlier] if earlier else [None]
     if examples:
         fitted = SignalWeights.of(_fit(examples, rng), activity)
-        print(
-            {
-                n: p.numpy().round(2).tolist()
-                for n, p in fitted.rates.named_parameters()
-                if "hidden" not in n and "output" not in n and "repeat" not in n
-            }
-        )
         # In a log of years, what is in fashion at its end says little about those who left long before.
         faded = [replace(fitted, trend_fade_days=days) for days in _TREND_FADE_DAYS]
         fitted = best_of(faded, replace(checks, past=None)) or fitted
@@ -83,8 +71,7 @@ class _Likelihood(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.rates = Rates()
-        # Cuts without scores lean harder on popularity and categories. These weights take that up, and are not served.
-        self.trend_for_scorer = nn.Parameter(torch.zeros(ITEM_FEATURES))
+        # Cuts without scores lean harder on the user's habits. These weights take that up, and are not served.
         self.category_for_scorer = nn.Parameter(torch.zeros(CATEGORY_FEATURES))
         self.repeat_for_scorer = nn.Parameter(torch.zeros(()))
 
@@ -92,7 +79,6 @@ class _Likelihood(nn.Module):
         rates, (users, shared) = self.rates, chunk.scores.shape
         trend, category, repeat = rates.trend(chunk.features), rates.category, torch.zeros(())
         if not chunk.unseen:
-            trend = trend + chunk.features @ self.trend_for_scorer
             category, repeat = category + self.category_for_scorer, self.repeat_for_scorer
         explore = rates.scale * chunk.scores + trend[:shared] + chunk.categories @ category
         lift = rates.repeat_lift(
