@@ -14,7 +14,7 @@ MAX_DEPTH = 32
 MAX_MARKS = 2_000_000
 """Commas, colons, brackets and line ends. Parsed, a body takes memory by its values, not by its bytes."""
 BATCH_PATHS = ("/v1/events", "/v1/items")
-MAX_BATCH_FIELDS = 500_000
+MAX_BATCH_FIELDS = 250_000
 """Of all its objects together: a field is far slower to parse than an entry of a list."""
 MAX_FIELDS = 40_000
 """On other routes, where validation builds an error for every unknown field."""
