@@ -51,10 +51,10 @@ class Shop:
     example_category: str
 
 
-def generate_shop(seed: int = 0, users: int = 1200) -> Shop:
+def generate_shop(seed: int = 0, users: int = 500) -> Shop:
     """The same shop for the same seed, with its last events yesterday."""
     rng = np.random.default_rng(seed)
-    items = [
+    items: list[Row] = [
         {
             "item_id": f"{finish}-{kind}",
             "title": f"{finish.title()} {kind}",

@@ -42,8 +42,8 @@ def load_version(registry: Registry, version: str, device: str) -> Version:
     _, parts = registry.load(version)
     tree, tags = parts.get("tree"), parts.get("tags")
     loaded = Version(
-        tree and TreeModel.restore(tree.config, dict(tree.arrays), device),
-        tags and TagBundle.restore(tags.config, dict(tags.arrays)),
+        TreeModel.restore(tree.config, dict(tree.arrays), device) if tree else None,
+        TagBundle.restore(tags.config, dict(tags.arrays)) if tags else None,
         {name: part.config["watermark"] for name, part in parts.items()},
     )
     if not all(all_finite(model) for model in (loaded.tree, loaded.tags) if model):
@@ -54,5 +54,6 @@ def load_version(registry: Registry, version: str, device: str) -> Version:
 def require_device(device: str) -> None:
     if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
         raise InvalidInputError(
-            f"MATCHTREE_DEVICE is {device}, but torch finds no such card. Install a CUDA build of torch, or use cpu."
+            f"MATCHTREE_DEVICE is {device}, but torch finds no such card. "
+            "Install a CUDA build of torch, or use cpu."
         )

@@ -52,9 +52,9 @@ class Wanted(BaseModel):
     explain: bool = Field(default=False, description="Give each item's parts of the score, or its main tags.")
 
     def filters(self) -> Filters:
-        named = map(frozenset, (self.category, self.exclude_category, self.label))
+        wanted, unwanted, labels = map(frozenset, (self.category, self.exclude_category, self.label))
         return Filters(
-            CatalogueFilter(*named, only_available=self.available),
+            CatalogueFilter(wanted, unwanted, labels, self.available),
             self.exclude,
             self.allow,
             self.exclude_seen,

@@ -58,7 +58,7 @@ class Serving:
         return self._state.routing
 
     def recommender(self, routing_key: str | None) -> Recommender:
-        """Raises UnavailableError while the catalogue cannot be followed: its filters might be out of date."""
+        """Raises UnavailableError while the catalogue cannot be followed, since filters might be stale."""
         if self._outage:
             raise UnavailableError(self._outage)
         state = self._state
@@ -97,7 +97,7 @@ class Serving:
             caught_up = await asyncio.to_thread(
                 lambda: {v: each.following(state.popular) for v, each in loaded.items()}
             )
-            ready = {**state.versions, **caught_up}
+            ready = state.versions | caught_up
             routing = replace(
                 wanted,
                 active=wanted.active if wanted.active in ready else state.routing.active,

@@ -1,4 +1,4 @@
-"""Rounds of: train, validate, relearn the tree. Then the signals, and a last fit that includes the held-back events."""
+"""Rounds of: train, validate, relearn the tree. Then the signals, and a last fit on all events."""
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy

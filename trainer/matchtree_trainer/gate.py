@@ -67,8 +67,8 @@ def _compared(
     part: str, metric: str, cases: int, scores: Callable[[], tuple[Floats, Mapping[str, Floats]]], force: bool
 ) -> Verdict:
     if cases < MIN_FRESH_CASES:
-        reason = f"Checked for soundness only: {cases} held-back users have new events, and comparing takes {MIN_FRESH_CASES}."
-        return Verdict(part, True, reason)
+        reason = f"Checked for soundness only: {cases} held-back users have new events"
+        return Verdict(part, True, f"{reason}, and comparing takes {MIN_FRESH_CASES}.")
     ours, rivals = scores()
     against = " and ".join(f"{theirs.mean():.4f} for {name}" for name, theirs in rivals.items())
     figures = f"{metric} on {cases:,} held-back users is {ours.mean():.4f}, against {against}."

@@ -34,8 +34,8 @@ class Reporter:
             self.note(f"Version {manifest.version} is kept as refused. What served before serves on.")
         else:
             self.note(
-                f"Version {manifest.version} is published, but a rollback or an A/B test holds the active one. "
-                "`matchtree models` can activate it."
+                f"Version {manifest.version} is published, but a rollback or an A/B test holds "
+                "the active one. `matchtree models` can activate it."
             )
 
 

@@ -1,4 +1,4 @@
-"""Trains again and again: when the interval has passed and something is new, or sooner while the log is young."""
+"""Trains when the interval has passed and something is new, or sooner once the log has doubled."""
 
 import logging
 import time
@@ -89,7 +89,7 @@ class Schedule:
         return count == before or now > self._doubled_at + _LOAD_PATIENCE_S
 
     def _recipe(self, serving: Manifest | None) -> Settings:
-        """What `matchtree train` was told for the serving version holds on, unless a setting says otherwise."""
+        """What `matchtree train` was told for the serving version holds, unless a setting overrides it."""
         kept = RECIPE_FIELDS - self._settings.model_fields_set
         recipe = serving.settings if serving else {}
         return self._settings.model_copy(

@@ -1,5 +1,7 @@
 """Three ways to order the items; `Tree.balanced` then cuts the order into a tree."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from matchtree.retrieval.arrays import Floats, Ints, Ragged
@@ -33,7 +35,7 @@ def clustered_tree(vectors: Floats, branching: int, rng: np.random.Generator) ->
     for level in range(shape.leaf_level):
         edges = path[level].searchsorted(np.arange(shape.sizes[level] + 1)).tolist()
         siblings = shape.children[level].offsets.tolist()
-        pending = list(zip(siblings, siblings[1:], strict=False))
+        pending = list(pairwise(siblings))
         while pending:
             first, last = pending.pop()
             if last - first > 1:

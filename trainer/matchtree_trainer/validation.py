@@ -27,7 +27,7 @@ class Outcome:
 
     @property
     def per_case(self) -> Floats:
-        """NDCG over the whole list, which rewards both reach and order; its mean is what training maximises."""
+        """NDCG over the whole list, which rewards both reach and order. Training goes by its mean."""
         return self.hits.ndcg(K) * self.weights
 
     @property
@@ -54,7 +54,7 @@ class Validation:
         """Each case's list from the model, or from "most popular" where serving would fall back on it."""
         filters, lists, index = Filters(exclude_seen=self.exclude_seen), {}, None
         for popular, positions in self._moments:
-            index = model and TreeIndex.of(model, popular.catalogue, index)
+            index = TreeIndex.of(model, popular.catalogue, index) if model else None
             for position in positions:
                 case = self.cases[position]
                 query = Query(case.user, K, self.beam, filters, case.context)

@@ -22,7 +22,6 @@ from matchtree.settings import Settings
 if TYPE_CHECKING:
     from matchtree.demo_shop import Shop
 
-_SHOP_USERS = 400  # Enough to learn tastes from, and few enough to train on in seconds.
 # Whatever the variables say, the demo touches no real data, and its printed calls need no key.
 _SET_APART = {
     "redis_url": None,
@@ -73,7 +72,7 @@ def _load_shop(settings: Settings) -> "Shop":
     from matchtree.events import MAX_BATCH, Event, Item
     from matchtree.store.live import LiveStore
 
-    shop = generate_shop(users=_SHOP_USERS)
+    shop = generate_shop()
     typer.echo(
         f"Loading a generated shop of {len(shop.items):,} items and {len(shop.events):,} events. "
         "None of it is real data."

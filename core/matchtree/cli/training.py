@@ -139,7 +139,7 @@ def evaluate(
     redis_url: RedisUrl = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Train without some test events, and measure the result on them beside simple baselines. Publishes nothing."""
+    """Train without some test events, and measure on them beside simple baselines. Publishes nothing."""
     settings = load_settings(
         scorer=scorer,
         objective=objective,

@@ -1,4 +1,4 @@
-"""Which items a search may return, summarised up the tree so that empty subtrees take no place in the beam."""
+"""Which items a search may return, summarised up the tree so that empty subtrees stay out of the beam."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self

@@ -13,7 +13,7 @@ ScoreNodes = Callable[[int, Ints], Floats]
 """One user's scores (M,) for some nodes (M,) of a level."""
 
 WIDENING = 0.3
-"""Under a filter that keeps a share s of the items, the best of them lie further apart: the beam grows by s ** -WIDENING."""
+"""With a share s of the items eligible the best lie further apart: the beam grows by s ** -WIDENING."""
 
 
 class Terms(Protocol):
@@ -21,7 +21,7 @@ class Terms(Protocol):
 
     @property
     def own_items(self) -> Ints:
-        """Ascending. A term lifts these items alone, so they reach the last level whatever their ancestors score."""
+        """Ascending. A term lifts these alone, so they reach the last level whatever lies above them."""
 
     def apply(self, level: int, nodes: Ints, scores: Floats) -> Floats: ...
 

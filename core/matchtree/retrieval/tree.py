@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -78,7 +78,7 @@ class Tree:
 
     def log_sums(self, logs: Floats) -> list[Floats]:
         """For each level, the log of the sum of its items' `exp(logs)` (N,) at every node."""
-        sums = [np.exp(logs.astype(np.float64) - logs.max())]
+        sums: list[Any] = [np.exp(logs.astype(np.float64) - logs.max())]
         for level in range(self.leaf_level, 0, -1):
             sums.append(np.bincount(self.parents[level], sums[-1], self.sizes[level - 1]))
         return [*((np.log(each + 1e-300) + logs.max()).astype(np.float32) for each in sums[:0:-1]), logs]

@@ -1,4 +1,4 @@
-"""What a model has to beat. Each takes a history's items (T,), oldest first, and scores the catalogue (N,)."""
+"""What a model has to beat. Each takes a history's items (T,), oldest first, and scores all items (N,)."""
 
 import numpy as np
 from scipy.sparse import csr_array

@@ -11,7 +11,7 @@ from matchtree.retrieval.live.tree_index import TreeIndex
 
 
 def beam_recall(index: TreeIndex, queries: Sequence[Query]) -> list[dict[str, float]]:
-    """For each level, the share of the exhaustive top k that lies under the beam; on the last, that is returned."""
+    """By level: the share of the exhaustive top k that lies under the beam, or at last in the list."""
     tree = index.sieve.tree
     shares = []
     for query in queries:

@@ -60,7 +60,7 @@ def _figures(
 ) -> dict[str, tuple[float, Floats]]:
     """Each metric's value, and its value on each resample (resamples, users) of the users."""
     hits, item_count = Hits.of(lists, answers.truths, max(ks)), len(answers.users_of_item)
-    figures = {}
+    figures: dict[str, tuple[float, Floats]] = {}
     for k in ks:
         per_user = {
             "precision": hits.precision(k),

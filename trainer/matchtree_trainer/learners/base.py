@@ -17,7 +17,7 @@ Batch = TypeVar("Batch")
 
 @dataclass(frozen=True)
 class Round:
-    """A stretch of training on one tree. The learning rate, as a share of its peak, runs from `start` to `end`."""
+    """Training on one tree. The learning rate, as a share of its peak, runs from `start` to `end`."""
 
     share: float
     """Of the plan's epochs."""
@@ -47,7 +47,7 @@ class Plan:
 
 
 class Learner(ABC, Generic[Batch]):
-    """One scorer's weights and optimiser. `fitting.py` drives it, and keeps its best state with `deepcopy`."""
+    """One scorer's weights and optimiser. `fitting.py` drives it, and keeps its best state by `deepcopy`."""
 
     plan: Plan
 

@@ -12,7 +12,7 @@ from matchtree_trainer.dataset import Timeline
 
 @dataclass(frozen=True)
 class Examples:
-    """The user's events up to and including each source predict its target. Both are positions in `timeline`."""
+    """A user's events up to and including a source predict its target. Both are positions in `timeline`."""
 
     timeline: Timeline
     sources: Ints

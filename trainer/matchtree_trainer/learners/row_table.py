@@ -20,7 +20,7 @@ class RowTable:
         self._lent: tuple[Tensor, Tensor] | None = None
 
     def lend(self, indices: Ints) -> tuple[Tensor, Tensor]:
-        """The distinct rows (R, D), which gather gradients until `step`, and each index's place among them."""
+        """The distinct rows (R, D), which gather gradients until `step`, and each index's place in them."""
         distinct, places = np.unique(indices, return_inverse=True)
         rows = torch.as_tensor(distinct, device=self.weights.device)
         self._lent = rows, self.weights.index_select(0, rows).requires_grad_()

@@ -32,6 +32,8 @@ _INNER_WEIGHT = 0.3
 _INNER_STRIDE = 3
 """Inner levels have few nodes to learn, so they train on every third target."""
 _CONTEXT_DROPOUT = 0.2
+_CONTEXT_RATE = 10
+"""A request's context joins a normalised state, far larger than an embedding, so it needs larger steps."""
 
 
 class SequenceLearner(Learner[Packed]):
@@ -51,7 +53,10 @@ class SequenceLearner(Learner[Packed]):
         self.config = {"width": _WIDTH, "heads": _HEADS, "length": _LENGTH}
         self.config |= {"types": len(vocabularies.types), "contexts": len(vocabularies.contexts)}
         self.encoder = HistoryEncoder(**self.config, dropout=_DROPOUT).to(settings.device)
-        self.optimiser = torch.optim.AdamW(self.encoder.parameters(), weight_decay=_DECAY, fused=True)
+        contexts = self.encoder.request_contexts
+        others = [weight for weight in self.encoder.parameters() if weight is not contexts]
+        groups = [{"params": others}, {"params": [contexts]}]
+        self.optimiser = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
         self.items = ItemTable(dataset.catalogue.categories, _WIDTH, settings.device)
 
     def start_from(self, model: TreeModel) -> bool:
@@ -70,7 +75,7 @@ class SequenceLearner(Learner[Packed]):
         return True
 
     def use_tree(self, tree: Tree, timeline: Timeline) -> None:
-        """A node is a projection of its items' mean, plus a residual; so a new tree starts out nearly trained."""
+        """A node is a projection of its items' mean plus a residual, so a new tree starts nearly trained."""
         self.tree = tree
         inner = tree.sizes[:-1]
         self.projections = RowTable(
@@ -91,7 +96,7 @@ class SequenceLearner(Learner[Packed]):
         weights = self._tensor(timeline.weights[batch.targets] / timeline.weights[batch.targets].sum())
         candidates, log_chances = self.levels[-1].sample(targets, _RANDOM_ITEMS, self.rng)
         rows = self.items.lend(np.concatenate([seen.ravel(), candidates]))
-        inputs, outputs = rows.split([seen.size, len(candidates)])
+        inputs, outputs = torch.split(rows, [seen.size, len(candidates)])
         users = self._user_vectors(batch, inputs[:, :-1].reshape(*seen.shape, -1))
         biases = outputs[:, -1] - self._tensor(log_chances)
         answers, hidden = self._tensor(candidates.searchsorted(targets)), self._own_items(batch, candidates)
@@ -100,7 +105,8 @@ class SequenceLearner(Learner[Packed]):
         inner = self._inner_loss(users[some], targets[some], weights[some] * _INNER_STRIDE)
         (loss + _INNER_WEIGHT * inner).backward()  # type: ignore[no-untyped-call]
 
-        self.optimiser.param_groups[0]["lr"] = rate
+        for group, factor in zip(self.optimiser.param_groups, (1, _CONTEXT_RATE), strict=True):
+            group["lr"] = rate * factor
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.items.step(rate, _ROW_DECAY)
@@ -160,7 +166,7 @@ class SequenceLearner(Learner[Packed]):
         return self.encoder.user_vectors(states, self._tensor(asked_in))
 
     def _own_items(self, batch: Packed, candidates: Ints) -> tuple[Tensor, Tensor]:
-        """Each target's earlier items are no negatives: the repeat signal, not the scorer, decides on those."""
+        """A user's earlier items are no negatives: the repeat signal, not the scorer, decides on those."""
         items, targets = batch.timeline.items[batch.events].ravel(), batch.timeline.items[batch.targets]
         columns = np.minimum(candidates.searchsorted(items), len(candidates) - 1)
         rows, back = np.nonzero(np.arange(_LENGTH) <= batch.steps.ravel()[batch.sources, None])

@@ -17,7 +17,7 @@ class Level:
     shares: Floats
     """Each node's share of all targets."""
     visited: Ints
-    """The nodes that have any. An item that nobody has met is no evidence of dislike, so it is no negative."""
+    """The nodes that have any. An item that nobody has met was not passed over, so it is no negative."""
 
     @classmethod
     def of(cls, targets: Ints, size: int) -> Self:

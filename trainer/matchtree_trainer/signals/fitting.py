@@ -1,4 +1,4 @@
-"""Fits the signals' weights by likelihood, then keeps only those that help the search on other held-back users."""
+"""Fits the signals' weights by likelihood, and keeps those that help the search for other users."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -34,7 +34,7 @@ def fit_signals(
     settings: Settings,
     earlier: SignalWeights | None = None,
 ) -> SignalWeights | None:
-    """Learns from `cases` and decides on `checks`, where `earlier` weights may win. None if no signal helps."""
+    """Learns from `cases` and decides on `checks`, where `earlier` weights may win. None if none help."""
     rng = np.random.default_rng(settings.seed)
     if settings.objective == "next-period":
         cuts = period_cuts(dataset, held.train, cases, settings.period_days, rng)
@@ -45,7 +45,6 @@ def fit_signals(
 
     def best_of(rivals: Sequence[SignalWeights | None], validation: Validation) -> SignalWeights | None:
         """The first wins a tie."""
-
         return max(rivals, key=lambda each: validation.outcome(with_signals(model, each, activity)).quality)
 
     rivals = [None, earlier] if earlier else [None]
@@ -71,13 +70,14 @@ class _Likelihood(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.rates = Rates()
-        # Cuts without scores lean harder on the user's habits. These weights take that up, and are not served.
+        # Cuts without scores lean harder on the user's habits. These unserved weights take that up.
         self.category_for_scorer = nn.Parameter(torch.zeros(CATEGORY_FEATURES))
         self.repeat_for_scorer = nn.Parameter(torch.zeros(()))
 
     def forward(self, chunk: Chunk) -> Tensor:
         rates, (users, shared) = self.rates, chunk.scores.shape
-        trend, category, repeat = rates.trend(chunk.features), rates.category, torch.zeros(())
+        category: Tensor = rates.category
+        trend, repeat = rates.trend(chunk.features), torch.zeros(())
         if not chunk.unseen:
             category, repeat = category + self.category_for_scorer, self.repeat_for_scorer
         explore = rates.scale * chunk.scores + trend[:shared] + chunk.categories @ category

@@ -1,1 +1,1 @@
-"""A fixed model joined with the catalogue as it is now. Every object here is a snapshot that never changes."""
+"""A fixed model joined with the catalogue as it is now. Each object here is an unchanging snapshot."""

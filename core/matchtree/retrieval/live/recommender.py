@@ -40,7 +40,10 @@ class Recommender:
     def of(cls, version: str, popular: PopularIndex, tree: TreeModel | None, tags: TagBundle | None) -> Self:
         catalogue = popular.catalogue
         return cls(
-            version, popular, tree and TreeIndex.of(tree, catalogue), tags and TagIndex.of(tags, catalogue)
+            version,
+            popular,
+            TreeIndex.of(tree, catalogue) if tree else None,
+            TagIndex.of(tags, catalogue) if tags else None,
         )
 
     @property

@@ -46,7 +46,7 @@ class TreeIndex:
 
     @classmethod
     def of(cls, model: TreeModel, catalogue: Catalogue, earlier: "TreeIndex | None" = None) -> Self:
-        """Whatever the catalogue's changes since `earlier`, an index of the same model, left alone is kept."""
+        """Keeps from `earlier`, an index of the same model, whatever the catalogue's changes left alone."""
         trained_tree = model.scorer.tree
         if earlier:
             placement = earlier.placement
@@ -100,7 +100,8 @@ class TreeIndex:
         if not (user := self.read(query)):
             return None
         score, habits = user
-        terms = self.signals and UserTerms(self.signals, habits, score, may_repeat=query.filters.may_repeat)
+        may_repeat = query.filters.may_repeat
+        terms = UserTerms(self.signals, habits, score, may_repeat=may_repeat) if self.signals else None
         found = select(self.catalogue, self.sieve, query, score, terms, trace=trace)
         if not query.explain:
             return found

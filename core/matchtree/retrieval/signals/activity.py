@@ -80,7 +80,7 @@ class Activity:
         return popularity
 
     def features(self, categories: Ints) -> Floats:
-        """(N, ITEM_FEATURES): log popularity at each half-life and in all, age, and the category's popularity."""
+        """(N, F), as logs: popularity at each half-life and in all, age, and the category's popularity."""
         active = self.days.lengths > 0
         first_days = np.full(len(self.days), self.today)
         first_days[active] = np.minimum.reduceat(self.days.values[:, 0], self.days.offsets[:-1][active])

@@ -55,7 +55,7 @@ class SignalWeights:
     """(N,) the log of each item's users in training: the popularity that is already in the scorer."""
     trained_day: int
     trend_fade_days: float | None = None
-    """The trend counts half for a user who had been away this long at `trained_day`. None: always in full; 0: never."""
+    """The trend counts half for a user away this long at `trained_day`. None: always in full. 0: never."""
 
     @classmethod
     def of(cls, rates: Rates, trained_on: Activity, trend_fade_days: float | None = None) -> Self:

@@ -15,7 +15,7 @@ _NODE_CATEGORIES = 3
 
 
 def main_categories(tree: Tree, categories: Ints) -> list[Ints]:
-    """For each level, every node's commonest categories (nodes, width), padded with -1; the items' come last."""
+    """By level: each node's commonest categories (nodes, width), padded with -1. The items' come last."""
     items, columns = np.nonzero(categories >= 0)
     named = categories[items, columns]
     span = int(categories.max(initial=0)) + 1
@@ -55,7 +55,7 @@ class Signals:
             new - old
             for new, old in zip(tree.log_sums(now), tree.log_sums(self.scale * self.usage), strict=True)
         ]
-        self.trend = [rise - rises[-1].mean() for rise in rises]
+        self.trend: list[Floats] = [rise - rises[-1].mean() for rise in rises]
 
 
 class UserTerms:
@@ -78,7 +78,7 @@ class UserTerms:
             self._lifts = signals.weights.rates.repeat_lift(*map(torch.from_numpy, inputs)).numpy()
 
     def apply(self, level: int, nodes: Ints, scores: Floats) -> Floats:
-        total = self._signals.scale * scores + self._trend(level, nodes)
+        total: Floats = self._signals.scale * scores + self._trend(level, nodes)
         if self._affinity is not None:
             total += self._category(level, nodes)
         if level == self._signals.leaf_level and len(self.own_items):
@@ -101,7 +101,8 @@ class UserTerms:
         }
 
     def _trend(self, level: int, nodes: Ints) -> Floats:
-        return self._trend_share * self._signals.trend[level][nodes]
+        term: Floats = self._trend_share * self._signals.trend[level][nodes]
+        return term
 
     def _category(self, level: int, nodes: Ints) -> Floats:
         if self._affinity is None:

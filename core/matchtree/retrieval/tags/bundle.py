@@ -9,7 +9,7 @@ from matchtree.retrieval.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class TagBundle:
-    """A tag model with the tree over its items. A small catalogue's tree has one level, so it is scored whole."""
+    """A tag model with the tree over its items. A small catalogue's has one level, and is scored whole."""
 
     model: TagModel
     items: Vocabulary

@@ -1,0 +1,99 @@
+"""Filtered search among generated items, beside faiss with an id selector. One thread, k = 200.
+
+    python -m benchmarks.filters [--items 1000000]
+
+Each filter keeps a random share of the items, so it has nothing to do with any user's taste.
+"""
+
+import argparse
+import time
+
+import faiss
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from matchtree.records import ItemRecord
+from matchtree.retrieval.arrays import ranked, unit
+from matchtree.retrieval.inner_products import inner_products
+from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.live.filters import CatalogueFilter, Filters, Sieve
+from matchtree.retrieval.live.selection import Query, select
+from matchtree_trainer.tree_learning import clustered_tree
+
+K, WIDTH, USERS, BRANCHING = 200, 64, 200, 8
+SHARES = (1, 0.5, 0.05, 0.001)
+PROBES = 32
+
+
+def generate(items, rng):
+    """Items and users from three nested levels of clusters, with log-normal item norms."""
+    centres = np.zeros((1, WIDTH), np.float32)
+    for count, spread in ((50, 1.0), (2000, 0.7), (items + USERS, 0.5)):
+        centres = centres[rng.integers(len(centres), size=count)]
+        centres += spread * rng.standard_normal((count, WIDTH), np.float32)
+    norms = rng.lognormal(0, 0.05, (items, 1)).astype(np.float32)
+    return unit(centres[:items]) * norms, unit(centres[items:])
+
+
+def measure(find, users, exact):
+    """The shortest list, the mean overlap with the exact top k, and the median milliseconds."""
+    lists, seconds = [], []
+    for user in users:
+        started = time.perf_counter()
+        lists.append(find(user))
+        seconds.append(time.perf_counter() - started)
+    overlap = np.mean([np.isin(best, found).mean() for found, best in zip(lists, exact, strict=True)])
+    shortest = min(np.count_nonzero(found >= 0) for found in lists)
+    return f"{shortest} | {overlap:.3f} | {1000 * np.median(seconds):.2f}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--items", type=int, default=1_000_000)
+    parser.add_argument("--beam", type=int, default=Query().beam)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    rng = np.random.default_rng(arguments.seed)
+    vectors, users = generate(arguments.items, rng)
+    draws = rng.random(len(vectors))
+    catalogue = Catalogue().with_items(
+        [
+            ItemRecord(str(n), [str(share) for share in SHARES if draw < share])
+            for n, draw in enumerate(draws.tolist())
+        ]
+    )
+    tree = clustered_tree(unit(vectors), BRANCHING, rng)
+    levels, sieve = [*tree.means(vectors, np.ones(len(vectors))), vectors], Sieve(tree, catalogue)
+    index = faiss.index_factory(
+        WIDTH, f"IVF{2 * round(len(vectors) ** 0.5)},Flat", faiss.METRIC_INNER_PRODUCT
+    )
+    index.train(vectors[:100_000])
+    index.add(vectors)
+
+    print("| Filter keeps | Shortest list | Overlap | ms | First use, ms | faiss: shortest | Overlap | ms |")
+    print("|---:" * 8 + "|")
+    for share in SHARES:
+        passing = np.flatnonzero(draws < share)
+        eligible = vectors[passing]
+        exact = [passing[ranked(eligible @ user, K)] for user in users]
+        wanted = CatalogueFilter(frozenset({str(share)} if share < 1 else ()))
+        query = Query(k=K, beam=arguments.beam, filters=Filters(wanted))
+        bitmap = np.packbits(draws < share, bitorder="little")
+        selector = faiss.IDSelectorBitmap(len(bitmap), faiss.swig_ptr(bitmap)) if share < 1 else None
+        parameters = faiss.SearchParametersIVF(nprobe=PROBES, sel=selector)
+
+        def ours(user, query=query):
+            return select(catalogue, sieve, query, inner_products(levels, user)).items
+
+        def theirs(user, parameters=parameters):
+            return index.search(user[None], K, params=parameters)[1][0]
+
+        first_use = measure(ours, users[:1], exact[:1]).rpartition(" ")[2]
+        print(
+            f"| {share:.1%} | {measure(ours, users, exact)} | {first_use} | {measure(theirs, users, exact)} |"
+        )
+
+
+if __name__ == "__main__":
+    with threadpool_limits(1):
+        main()

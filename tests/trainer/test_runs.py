@@ -1,0 +1,126 @@
+"""Whole runs, from Redis to the registry."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from benchmarks.drills import gate as gate_drill
+from matchtree.errors import LeaseHeldError, NotEnoughDataError
+from matchtree.store.lease import hold_lease
+from matchtree.store.registry import Registry, Verdict
+from matchtree.versions import load_version
+from matchtree_trainer import gate, run
+from matchtree_trainer.run import LEASE_NAME, train_once
+from matchtree_trainer.schedule import Schedule
+from tests.support.posting import store_rows, taste_rows
+
+
+@pytest.fixture
+def settings(settings):
+    return settings.model_copy(update={"epochs": 2.0})
+
+
+def active(settings):
+    registry = Registry(settings)
+    return load_version(registry, registry.routing().active, "cpu")
+
+
+def views(*pairs, **more):
+    return [{"user_id": user, "item_id": item, **more} for user, item in pairs]
+
+
+@pytest.mark.parametrize("rows", [[], views("ax", "by"), views("ax", "ay", type="dislike")])
+def test_too_little_data_gets_a_sentence(settings, rows):
+    store_rows(settings, rows)
+    with pytest.raises(NotEnoughDataError, match=r"no events yet|two events"):
+        train_once(settings)
+    assert not Registry(settings).manifests()
+
+
+@pytest.mark.parametrize("objective", ["next-event", "next-period"])
+@pytest.mark.parametrize("pairs", [("ax", "ax"), ("ax", "ay", "az"), ("ax", "ay", "by", "bz", "cx")])
+def test_one_user_or_three_items_give_a_model(settings, objective, pairs):
+    store_rows(settings, views(*pairs))
+    assert train_once(settings.model_copy(update={"objective": objective})).activated
+    assert active(settings).tree.vocabularies.items.ids == sorted({item for _, item in pairs})
+
+
+def test_tags_alone_give_a_tag_model(settings):
+    store_rows(settings, items=[{"item_id": "x", "tags": ["red"]}])
+    assert train_once(settings).manifest.parts == ["tags"]
+
+
+def test_a_run_is_seeded_and_ends_beside_most_popular(settings, capsys):
+    store_rows(settings, taste_rows(range(60)))
+    first, second = (train_once(settings).manifest for _ in range(2))
+    assert first.files == second.files
+    assert "soundness only" in second.verdicts[0].reason
+    printed = capsys.readouterr().out
+    assert "most popular" in printed
+    assert "baskets" not in printed
+
+
+def test_baskets_are_pointed_out(settings, capsys):
+    store_rows(settings, [row | {"timestamp": 0} for row in taste_rows(range(5))])
+    train_once(settings)
+    assert "--objective next-period" in capsys.readouterr().out
+
+
+def test_the_schedule_skips_when_nothing_is_new_and_goes_on_from_the_serving_model(settings):
+    store_rows(settings, taste_rows(range(120)))
+    train_once(settings.model_copy(update={"branching": 3, "epochs": 6.0}))
+    schedule = Schedule(settings.model_copy(update={"train_every_s": 1e-9, "versions_kept": 1}))
+    assert not schedule.train_if_due()
+
+    store_rows(settings, taste_rows(range(120, 150)), items=[{"item_id": "adopted"}])
+    with hold_lease(settings, LEASE_NAME), pytest.raises(LeaseHeldError):
+        schedule.train_if_due()
+    assert schedule.train_if_due()
+    manifest = Registry(settings).manifests()[-1]
+    assert manifest.metrics["tree"]["warm_start"]
+    assert manifest.metrics["tree"]["validation_users"] == 30
+    assert manifest.metrics["tree"]["model"]["recall@10"] > 0.9
+    assert manifest.settings["branching"] == 3
+    assert "adopted" in active(settings).tree.vocabularies.items
+
+
+def test_training_reads_a_bounded_window(settings):
+    store_rows(settings, taste_rows(range(20)))
+    assert (
+        train_once(settings.model_copy(update={"train_window": 50})).manifest.metrics["tree"]["events"] == 50
+    )
+
+
+def test_a_refused_part_gives_way_to_the_serving_one(settings, monkeypatch):
+    store_rows(settings, views("ax", "ay", "bx", tags=["red"]))
+    train_once(settings)
+    before = active(settings)
+    store_rows(settings, views("bz", tags=["blue"]))
+    monkeypatch.setattr(run, "judge_tree", lambda *_, **__: Verdict("tree", False, "No."))
+    assert train_once(settings).activated
+    after = active(settings)
+    assert "z" in after.tags.items
+    assert "z" not in after.tree.vocabularies.items
+    assert after.watermarks["tree"] == before.watermarks["tree"] != after.watermarks["tags"]
+
+
+def test_the_gate_allows_for_noise():
+    rng = np.random.default_rng(0)
+
+    def refusals(rate):
+        draws = (rng.random((2, 300)) < [[rate], [0.3]] for _ in range(200))
+        return sum(gate.clearly_worse(*draw.astype(float)) for draw in draws)
+
+    assert refusals(0.3) <= 6
+    assert refusals(0.15) >= 190
+
+
+def test_a_model_that_gives_everyone_the_same_list_is_unsound_even_when_forced():
+    fit = gate_drill.fit_on(taste_rows(range(60)), epochs=0.1)
+    scorer = fit.model.scorer
+    flat = {name: array * 0 if name.startswith("vectors") else array for name, array in scorer.arrays.items()}
+    collapsed = replace(fit.model, scorer=type(scorer)(scorer.config, flat, scorer.tree))
+    verdict = gate.judge_tree(replace(fit, model=collapsed), None, force=True)
+    assert not verdict.passed
+    assert "same list" in verdict.reason
