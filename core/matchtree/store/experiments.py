@@ -6,6 +6,7 @@ from collections import Counter
 
 from redis.exceptions import RedisError
 
+from matchtree.store import keys
 from matchtree.store.connection import redis_errors
 from matchtree.store.live import LiveStore
 
@@ -40,7 +41,7 @@ class ServedTally:
         sending, self._unsent = self._unsent, Counter()
         pipeline = self._store.redis.pipeline(transaction=False)
         for (version, minute), count in sending.items():
-            key = _key(minute // _MINUTES_A_DAY)
+            key = keys.served(minute // _MINUTES_A_DAY)
             pipeline.hincrby(key, f"{version}.{minute}", count)
             pipeline.expire(key, (DAYS_KEPT + 1) * 86_400)
         try:
@@ -52,7 +53,7 @@ class ServedTally:
         """Lists served by each version, over all replicas."""
         pipeline = self._store.redis.pipeline(transaction=False)
         for day in range(first_minute // _MINUTES_A_DAY, current_minute() // _MINUTES_A_DAY + 1):
-            pipeline.hgetall(_key(day))
+            pipeline.hgetall(keys.served(day))
         with redis_errors():
             days = await pipeline.execute()
         served: Counter[str] = Counter()
@@ -62,7 +63,3 @@ class ServedTally:
                 if int(minute) >= first_minute:
                     served[version] += int(count)
         return served
-
-
-def _key(day: int) -> str:
-    return f"mt:served:{day}"

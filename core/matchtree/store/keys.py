@@ -55,3 +55,8 @@ def feed(table: str) -> str:
 
 def lease(name: str) -> str:
     return f"mt:lease:{name}"
+
+
+def served(day: int) -> str:
+    """How many lists each model version served in each minute of a day."""
+    return f"mt:served:{day}"

@@ -5,13 +5,11 @@ whole. So a writer may die at any point, and nothing needs a rename or a file lo
 """
 
 import io
-import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal
 
-import fsspec
 import orjson
 import polars as pl
 from pydantic import BaseModel, Field
@@ -19,6 +17,7 @@ from pydantic import BaseModel, Field
 from matchtree.errors import LeaseHeldError, MatchtreeError, NewerFormatError, UnavailableError
 from matchtree.records import Watermark
 from matchtree.settings import Settings
+from matchtree.store.folder import Folder
 
 LOG_FORMAT = 1
 
@@ -82,7 +81,7 @@ class LogManifest(BaseModel):
 
 class LogFiles:
     def __init__(self, settings: Settings) -> None:
-        self._fs = fsspec.filesystem("file")
+        self._folder = Folder(settings.data_dir / "log")
         self.root = str((settings.data_dir / "log").absolute())
 
     def manifest(self) -> LogManifest:
@@ -91,7 +90,7 @@ class LogFiles:
             while True:
                 for name in reversed(names):
                     with suppress(FileNotFoundError, orjson.JSONDecodeError):  # replaced, or cut short
-                        return _parse_manifest(self._fs.cat_file(f"{self.root}/manifests/{name}"))
+                        return _parse_manifest(self._folder.read(f"manifests/{name}"))
                 has_segments = bool(self._list("segments"))
                 tried, names = names, self._list("manifests")
                 if names == tried:
@@ -105,7 +104,7 @@ class LogFiles:
         path = f"{self.root}/segments/{segment.name}"
         with self._disk_errors():
             try:
-                return pl.read_parquet(self._fs.cat_file(path), columns=columns)
+                return pl.read_parquet(self._folder.read(f"segments/{segment.name}"), columns=columns)
             except (FileNotFoundError, pl.exceptions.PolarsError) as error:
                 raise DamagedLogError(f"The log file {path} is missing or damaged. Use a backup.") from error
 
@@ -128,10 +127,10 @@ class LogFiles:
                 segments = [segment for segment in base.segments if segment not in drop] + added
                 changes = {"number": number, "segments": segments, "watermark": watermark or base.watermark}
                 manifest = base.model_copy(update=changes)
-                self._create("manifests", f"{number:012d}.json", manifest.model_dump_json().encode())
-            except OSError:
+                self._create(f"manifests/{number:012d}.json", manifest.model_dump_json().encode())
+            except MatchtreeError:
                 for segment in added:  # a full disk needs the room back
-                    self._fs.rm_file(f"{self.root}/segments/{segment.name}")
+                    self._folder.remove(f"segments/{segment.name}")
                 raise
             self._require_newest(manifest)
             self.sweep(manifest)
@@ -146,24 +145,13 @@ class LogFiles:
         name = f"{number:012d}-{kind}-{uuid.uuid4().hex[:8]}.parquet"
         content = io.BytesIO()
         frame.write_parquet(content, metadata={"matchtree_format": str(LOG_FORMAT)})
-        self._create("segments", name, content.getvalue())
+        self._create(f"segments/{name}", content.getvalue())
         first_arrival = frame.select(pl.col("arrived_at").min()).item()
         return Segment(name=name, kind=kind, rows=frame.height, first_arrival=first_arrival)
 
-    def _create(self, folder: str, name: str, content: bytes) -> None:
-        """Creates a file that must not exist, and waits until the disk has it."""
-        self._fs.makedirs(f"{self.root}/{folder}", exist_ok=True)
-        path = f"{self.root}/{folder}/{name}"
-        file = self._fs.open(path, "xb")
-        try:
-            with file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            _sync_folder(f"{self.root}/{folder}")
-        except OSError:
-            self._fs.rm_file(path)
-            raise
+    def _create(self, name: str, content: bytes) -> None:
+        if not self._folder.create(name, content):
+            raise LeaseHeldError("Another process is writing the event log.")
 
     def sweep(self, manifest: LogManifest) -> None:
         """Removes replaced files, and those of writers that died. Later numbers may still be committed."""
@@ -171,16 +159,11 @@ class LogFiles:
         for folder in ("manifests", "segments"):
             for name in self._list(folder):
                 if name not in kept and _number_of(name) <= manifest.number:
-                    with self._disk_errors(), suppress(FileNotFoundError):
-                        self._fs.rm_file(f"{self.root}/{folder}/{name}")
+                    with self._disk_errors():
+                        self._folder.remove(f"{folder}/{name}")
 
     def _list(self, folder: str) -> list[str]:
-        try:
-            paths = self._fs.ls(f"{self.root}/{folder}", detail=False)
-        except FileNotFoundError:
-            return []
-        names = (path.rpartition("/")[2] for path in paths)
-        return sorted(name for name in names if name[:12].isdecimal())
+        return [name for name in self._folder.names(folder) if name[:12].isdecimal()]
 
     @contextmanager
     def _disk_errors(self) -> Iterator[None]:
@@ -189,14 +172,6 @@ class LogFiles:
         except OSError as error:
             cause = error.strerror or error
             raise UnavailableError(f"The event log in {self.root} cannot be used: {cause}.") from error
-
-
-def _sync_folder(path: str) -> None:
-    folder = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 def _number_of(name: str) -> int:
