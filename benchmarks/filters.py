@@ -28,10 +28,10 @@ PROBES = 32
 def generate(items, rng):
     """Items and users from three nested levels of clusters, with log-normal item norms."""
     centres = np.zeros((1, WIDTH), np.float32)
-    for count, spread in ((50, 1.0), (2000, 0.7), (items + USERS, 0.5)):
+    for count, spread in ((50, 1.0), (20_000, 0.7), (items + USERS, 0.7)):
         centres = centres[rng.integers(len(centres), size=count)]
         centres += spread * rng.standard_normal((count, WIDTH), np.float32)
-    norms = rng.lognormal(0, 0.05, (items, 1)).astype(np.float32)
+    norms = rng.lognormal(0, 0.1, (items, 1)).astype(np.float32)
     return unit(centres[:items]) * norms, unit(centres[items:])
 
 
