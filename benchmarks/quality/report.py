@@ -14,7 +14,7 @@ GROUPS = {
 }
 ON_TREES = {
     "sequence": [name_of("sequence", tree=tree) for tree in TREES],
-    "attention-dnn, paper preset": [name_of("attention-dnn", "paper", tree) for tree in TREES],
+    "product-dnn, paper preset": [name_of("product-dnn", "paper", tree) for tree in TREES],
 }
 QUALITY = {
     "Recall@10": "{recall@10:.3f}",
@@ -32,7 +32,11 @@ BEAM = {
 
 def tables(results):
     ours = [name for names in GROUPS.values() for name in names if name not in PEERS]
-    searched = [name for names in ON_TREES.values() for name in names] + [name_of("attention-dnn"), DEFAULT]
+    searched = [name for names in ON_TREES.values() for name in names] + [
+        name_of("attention-dnn", "paper"),
+        name_of("attention-dnn"),
+        DEFAULT,
+    ]
     parts = (
         _table(results, ours, QUALITY | {"Search, ms": "{ms:.1f}"}, _short),
         _table(results, PEERS, QUALITY | {"Chosen on validation": "{setting}"}, str),

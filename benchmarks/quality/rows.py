@@ -28,7 +28,7 @@ def rows(scale):
         [
             *((name, partial(tuned, peer)) for name, peer in PEERS.items()),
             *(alone(network, "paper") for network in NETWORKS),
-            *(alone("attention-dnn", "paper", tree) for tree in TREES),
+            *(alone("product-dnn", "paper", tree) for tree in TREES),
             *(alone(network) for network in NETWORKS),
             *(alone("sequence", tree=tree) for tree in TREES),
             (DEFAULT, partial(measured, as_shipped, Settings())),

@@ -33,7 +33,7 @@ def taste_of(item):
     return int(item.partition("/")[2])
 
 
-def planted_rows(users=48, events=16):
+def planted_rows(users=51, events=15):
     """Each user keeps to one taste. Neither the order of the ids nor the categories give it away."""
     rng = np.random.default_rng(0)
     return [

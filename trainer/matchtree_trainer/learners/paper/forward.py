@@ -49,7 +49,7 @@ def _event_weights(network: AttentionDnn, events: Tensor, owners: Tensor, nodes:
     linear = (units * output * slopes).sum(dim=1, keepdim=True)
     units = torch.cat([units, linear, -linear], dim=1).to(events)
     output = torch.cat([output * (1 - slopes), output.new_tensor([1, -1])])
-    by_item, by_product, by_node, shifts = units.split(network.width)
+    by_item, by_product, by_node, shifts = torch.split(units, network.width)
     hidden = torch.baddbmm(
         torch.addmm(shifts, events, by_item)[:, None],
         nodes.index_select(0, owners),

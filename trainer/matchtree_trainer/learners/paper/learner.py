@@ -108,11 +108,10 @@ class NetworkLearner(Learner[Histories]):
         leaves = batch.timeline.items[events[present]] + len(self.nodes.weights) - self.tree.item_count
         rows, places = self.nodes.lend(np.concatenate([leaves, nodes.ravel()]))
         dtype = matmul_dtype(rows.device)
-        history, asked = rows.index_select(0, places).to(dtype).split([len(leaves), nodes.size])
+        history, asked = torch.split(rows.index_select(0, places).to(dtype), [len(leaves), nodes.size])
         with torch.autocast(rows.device.type, enabled=dtype != torch.float32):
-            return logits_of(
-                self.network, history, self._tensor(present), asked.view(*nodes.shape, -1)
-            ).float()
+            logits = logits_of(self.network, history, self._tensor(present), asked.view(*nodes.shape, -1))
+        return logits.float()
 
     def _item_vectors(self) -> Floats:
         return self.nodes.weights[-self.dataset.item_count :].cpu().numpy()

@@ -21,7 +21,8 @@ def negative_counts(tree: Tree) -> Ints:
     """For each level: more towards the leaves, 100 to 600 in all, and never more than the level has."""
     depths = np.arange(1, len(tree.sizes) + 1)
     counts = np.ceil(depths * np.clip(depths.sum(), _FEWEST_NEGATIVES, _MOST_NEGATIVES) / depths.sum())
-    return np.minimum(counts.astype(np.int64), np.array(tree.sizes) - 1)
+    possible: Ints = np.minimum(counts.astype(np.int64), np.array(tree.sizes) - 1)
+    return possible
 
 
 def against_level(tree: Tree, targets: Ints, rng: np.random.Generator) -> Questions:

@@ -96,7 +96,8 @@ class AttentionDnn(Dnn):
         self.unit_output = nn.Linear(_ACTIVATION_UNITS, 1)
 
     def windows(self, history: Tensor, present: Tensor, nodes: Tensor) -> Tensor:
-        items, nodes = torch.broadcast_tensors(history[:, None], nodes[:, :, None])  # (B, M, T, D)
+        items = history[:, None].expand(-1, nodes.shape[1], -1, -1)  # (B, M, T, D)
+        nodes = nodes[:, :, None].expand_as(items)
         pairs = torch.cat([items, items * nodes, nodes], dim=3)
-        weights = self.unit_output(self.unit_prelu(self.unit_input(pairs.flatten(0, 2))))
+        weights: Tensor = self.unit_output(self.unit_prelu(self.unit_input(pairs.flatten(0, 2))))
         return (self.shares(present)[:, None] @ (items * weights.view(*items.shape[:3], 1))).flatten(2)

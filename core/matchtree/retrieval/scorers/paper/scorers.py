@@ -50,7 +50,7 @@ class PaperScorer(Scorer):
         user = self._one_row(history)
 
         def logits(nodes: Floats) -> Floats:
-            blocks = torch.as_tensor(nodes, device=self.device)[None].split(_BLOCK, dim=1)
+            blocks = torch.split(torch.as_tensor(nodes, device=self.device)[None], _BLOCK, dim=1)
             return torch.cat([self.network(*user, block)[0] for block in blocks]).cpu().numpy()
 
         return logits
