@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
@@ -19,6 +20,8 @@ from matchtree_service.serving import Serving
 
 logger = logging.getLogger(__name__)
 
+_LONGEST_REST_S = 3
+
 
 def build(settings: Settings) -> Part:
     require_device(settings.device)
@@ -34,10 +37,16 @@ def build(settings: Settings) -> Part:
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[None]:
         async with store:
-            await serving.follow_catalogue()
+            await serving.follow_activity()
+            await serving.follow_items()
             await serving.follow_registry()
-            jobs = ((serving.follow_catalogue, 0.2), (serving.follow_registry, 0.25), (report, 2.0))
-            tasks = [asyncio.create_task(_repeat(job, pause)) for job, pause in jobs]
+            jobs = (
+                _repeat(serving.follow_items, 0.2),
+                _repeat(serving.follow_activity, 0.2, rest=3),
+                _repeat(serving.follow_registry, 0.25),
+                _repeat(report, 2),
+            )
+            tasks = [asyncio.create_task(job) for job in jobs]
             try:
                 yield
             finally:
@@ -54,11 +63,13 @@ def build(settings: Settings) -> Part:
     return Part(APIRouter(routes=routes), lifespan, ready)
 
 
-async def _repeat(job: Callable[[], Awaitable[None]], pause: float) -> None:
+async def _repeat(job: Callable[[], Awaitable[None]], pause: float, rest: float = 0) -> None:
+    """`rest` lengthens the pause by a multiple of the job's own time, which leaves the CPU to requests."""
     while True:
+        started = time.monotonic()
         try:
             await job()
         except Exception:
             logger.exception("A background job of the targeting API failed, and will run again.")
             await asyncio.sleep(5)
-        await asyncio.sleep(pause)
+        await asyncio.sleep(pause + min(rest * (time.monotonic() - started), _LONGEST_REST_S))

@@ -100,7 +100,8 @@ def candidates_router(
             record = await store.read_item(item_id)
             if record.deleted if record else not await store.has_activity(item_id):
                 raise NotFoundError(f"There is no item {item_id!r}.")
-            await serving.follow_catalogue()
+            await serving.follow_items()
+            await serving.follow_activity()
 
         def ask(recommender: Recommender, query: Query) -> Answer:
             return recommender.similar_to(query, item_id)

@@ -7,6 +7,8 @@ sees one version and one catalogue throughout.
 import asyncio
 import logging
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from matchtree.errors import MatchtreeError, UnavailableError
@@ -64,18 +66,25 @@ class Serving:
         state = self._state
         return state.versions.get(state.routing.version_for(routing_key)) or Recommender(None, state.popular)
 
-    async def follow_catalogue(self) -> None:
+    async def follow_items(self) -> None:
         async with self._changing:
             try:
                 if records := await self._items.poll():
-                    self._catalogue = await asyncio.to_thread(self._catalogue.with_items, records)
-                if changes := await self._activity.poll():
-                    self._catalogue = await asyncio.to_thread(self._catalogue.with_activity, changes)
-                if self._catalogue is not self._state.popular.catalogue:
-                    self._state = await asyncio.to_thread(self._state.following, self._catalogue)
+                    await self._change(lambda catalogue: catalogue.with_items(records))
                 self._outage = None
             except UnavailableError as error:
                 self._outage = str(error)
+
+    async def follow_activity(self) -> None:
+        async with self._changing:
+            with suppress(UnavailableError):
+                if changes := await self._activity.poll():
+                    await self._change(lambda catalogue: catalogue.with_activity(changes))
+
+    async def _change(self, edit: Callable[[Catalogue], Catalogue]) -> None:
+        # The catalogue is kept first: the feeds do not repeat a change whose indexing failed.
+        self._catalogue = await asyncio.to_thread(edit, self._catalogue)
+        self._state = await asyncio.to_thread(self._state.following, self._catalogue)
 
     async def follow_registry(self) -> None:
         wanted = await asyncio.to_thread(self.registry.routing)
@@ -135,5 +144,4 @@ class Serving:
     async def _admit_items(self, loaded: Version) -> None:
         """A model may know items that the feeds have not brought yet."""
         async with self._changing:
-            self._catalogue = await asyncio.to_thread(self._catalogue.with_ids, loaded.item_ids())
-            self._state = await asyncio.to_thread(self._state.following, self._catalogue)
+            await self._change(lambda catalogue: catalogue.with_ids(loaded.item_ids()))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from matchtree.records import DAY_MS, UserRecord
-from matchtree.retrieval.arrays import Floats, Ints, Mask
+from matchtree.retrieval.arrays import Floats, Ints, Mask, distinct
 from matchtree.retrieval.history import Context
 from matchtree.retrieval.signals.activity import Activity
 from matchtree_trainer.dataset import Dataset, Timeline
@@ -110,7 +110,7 @@ def moments(past: Timeline, item_count: int, cases: Sequence[Case]) -> Iterator[
 
 def repeats_are_rare(timeline: Timeline) -> bool:
     pairs = timeline.users * (timeline.items.max() + 1) + timeline.items
-    return len(np.unique(pairs)) > (1 - _RARE_REPEATS) * len(pairs)
+    return len(distinct(pairs)) > (1 - _RARE_REPEATS) * len(pairs)
 
 
 def _holdout(dataset: Dataset, held: Mask, rng: np.random.Generator) -> Holdout:

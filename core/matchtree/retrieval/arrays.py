@@ -33,6 +33,14 @@ def ranked(scores: Floats, count: int) -> Ints:
     return top[np.argsort(-scores[top])]
 
 
+def distinct(values: Ints) -> Ints:
+    """Ascending. Several times faster than `np.unique`, which hashes before it sorts."""
+    values = np.sort(values)
+    first = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=first[1:])
+    return values[first]
+
+
 def is_among(values: Ints, ascending: Ints) -> Mask:
     if not len(ascending):
         return np.zeros(len(values), bool)
@@ -112,15 +120,31 @@ class Ragged:
         return Ragged(positions.offsets, self.owners[positions.values])
 
     def replaced(self, rows: Ints, replacements: "Ragged", length: int) -> "Ragged":
-        """A copy grown to `length` rows, in which `rows` hold the replacements."""
-        lengths = np.concatenate([self.lengths, [0], replacements.lengths])
-        both = Ragged.of_lengths(lengths, np.concatenate([self.values, replacements.values]))
-        source = np.minimum(np.arange(length), len(self))
-        source[rows] = len(self) + 1 + np.arange(len(rows))
-        return both.take(source)
+        """Grown to `length` rows, of which `rows` hold the replacements. Itself if that changes nothing."""
+        grown = self
+        if length > len(self):
+            grown = Ragged(padded_to(self.offsets, length + 1, len(self.values)), self.values)
+        old = grown.take(rows)
+        if np.array_equal(old.offsets, replacements.offsets) and np.array_equal(
+            old.values, replacements.values
+        ):
+            return grown
+        lengths = grown.lengths
+        kept = np.ones(length, bool)
+        kept[rows] = False
+        values = self.values[kept.repeat(lengths)]
+        lengths[rows] = 0
+        places = lengths.cumsum()[rows].repeat(replacements.lengths)
+        order = np.argsort(rows.repeat(replacements.lengths), kind="stable")
+        lengths[rows] = replacements.lengths
+        return Ragged.of_lengths(
+            lengths, np.insert(values, places[order], replacements.values[order], axis=0)
+        )
 
     def differing_rows(self, earlier: "Ragged") -> Ints:
         """Rows that are not as in `earlier`, whose missing last rows count as empty."""
+        if self.values is earlier.values:
+            return NO_INDICES
         same = np.flatnonzero(self.lengths == padded_to(earlier.lengths, len(self), 0))
         shared = same[same < len(earlier)]
         now = self.take(shared)

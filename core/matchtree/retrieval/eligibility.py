@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from matchtree.retrieval.arrays import Ints, Mask, is_among
+from matchtree.retrieval.arrays import Ints, Mask, distinct, is_among
 from matchtree.retrieval.tree import Tree
 
 SCORE_WHOLE = 1024
@@ -38,13 +38,13 @@ class Eligibility:
         return cls(tree, count, open_nodes[::-1], open_children[::-1], listed)
 
     def only(self, allowed: Ints) -> Self:
-        listed = self.keep(self.tree.leaf_level, np.unique(allowed))
+        listed = self.keep(self.tree.leaf_level, distinct(allowed))
         return replace(self, listed=listed, count=len(listed))
 
     def without(self, excluded: Ints) -> Self:
         """Costs in proportion to `excluded`, not to the catalogue. Call it once, after any `only`."""
         level = self.tree.leaf_level
-        nodes = np.unique(excluded[self.open_nodes[level][excluded]])
+        nodes = distinct(excluded[self.open_nodes[level][excluded]])
         if self.listed is not None:
             listed = self.listed[~is_among(self.listed, nodes)]
             return replace(self, listed=listed, count=len(listed))

@@ -4,7 +4,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
-from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.arrays import Floats, Ints, distinct
 from matchtree.retrieval.live.catalogue import Facet
 from matchtree_trainer.learners.row_table import RowTable
 
@@ -24,7 +24,7 @@ class ItemTable:
     def lend(self, items: Ints) -> Tensor:
         """(M, D + 1), gathering gradients until `step`."""
         rows, places = self._own.lend(items)
-        categories = self._rows.take(np.unique(items))
+        categories = self._rows.take(distinct(items))
         if len(categories.values):
             shared, bags = self._shared.lend(categories.values)
             offsets = torch.as_tensor(categories.offsets[:-1], device=rows.device)

@@ -30,11 +30,8 @@ class Facet:
     def updated(self, items: Ints, names: Iterable[Iterable[str]], size: int) -> Self:
         """Itself if nothing differs, so that whatever was derived from it stays."""
         new = Ragged.of([self.names.add(name) for name in dict.fromkeys(row)] for row in names)
-        if size == len(self.rows):
-            old = self.rows.take(items)
-            if np.array_equal(old.offsets, new.offsets) and np.array_equal(old.values, new.values):
-                return self
-        return replace(self, rows=self.rows.replaced(items, new, size))
+        rows = self.rows.replaced(items, new, size)
+        return self if rows is self.rows else replace(self, rows=rows)
 
     @cached_property
     def members(self) -> Ragged:
@@ -57,7 +54,7 @@ class Facet:
     def specific(self) -> Ints:
         """(N, width): each item's rarest names first, padded with -1. A name on every item says nothing."""
         rows = self.rows
-        order = np.lexsort((self.members.lengths[rows.values], rows.owners))
+        order = np.argsort(rows.owners * (len(rows) + 1) + self.members.lengths[rows.values], kind="stable")
         width = int(np.clip(rows.lengths.max(initial=1), 1, _SPECIFIC_CATEGORIES))
         return Ragged(rows.offsets, rows.values[order]).table(width)
 
@@ -96,6 +93,16 @@ class Catalogue:
 
     def tag_profile(self, item: int) -> Profile:
         return item_profile(self.given_tags.get(item, {}), self.own_tags(item))
+
+    def retagged(self, before: "Catalogue") -> Ints:
+        """The items whose tag profile has changed."""
+        given = before.given_tags
+        by_users = (
+            []
+            if self.given_tags is given
+            else [item for item, tags in self.given_tags.items() if tags is not given.get(item)]
+        )
+        return np.union1d(np.array(by_users, np.int64), self.tags.rows.differing_rows(before.tags.rows))
 
     def with_ids(self, item_ids: Iterable[str]) -> Self:
         for item_id in item_ids:

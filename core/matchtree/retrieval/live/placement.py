@@ -7,24 +7,24 @@ depends only on the model and the catalogue, so every replica, restart and swap 
 
 import zlib
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from matchtree.retrieval.arrays import Floats, Ints, padded_to, ranked, unit
+from matchtree.retrieval.arrays import NO_INDICES, Floats, Ints, padded_to, ranked, unit
 from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.model import TreeModel
 
 _SAMPLE = 64
 """Trained items looked at for each category or tag."""
 _CLOSEST = 8
 """Stand-ins among which alike newcomers spread, so that they do not reach a list as one block."""
+_USERS_LIKE_A_DESCRIPTION = 3
 _NEW_HANDICAP = 0.01
 _BLIND_HANDICAP = 20.0
-
-_Evidence = tuple[tuple[int, ...], tuple[str, ...], tuple[int, ...]]
-"""An item's categories, tags, and trained companions."""
 
 
 @dataclass(frozen=True)
@@ -37,80 +37,101 @@ class Placement:
     handicaps: Floats
     readable: Ints
     """What a history reads the item as; -1 where nothing is known of it yet."""
-    evidence: Mapping[int, _Evidence] = field(default_factory=dict)
 
     @classmethod
-    def of_trained(cls, trained: Ints) -> Self:
-        return cls(trained, np.maximum(trained, 0), np.zeros(len(trained), np.float32), trained)
+    def of(cls, model: TreeModel, catalogue: Catalogue) -> "Placement":
+        trained = model.vocabularies.items.indices(catalogue.items.ids[: catalogue.size])
+        placement = cls(trained, trained, np.zeros(len(trained), np.float32), trained)
+        return placement._placing(np.flatnonzero(trained < 0), model, catalogue)
 
-    def updated(self, catalogue: Catalogue, vectors: Floats) -> "Placement":
-        """Places again each untrained item whose evidence has changed. `vectors` (N, D) are the model's."""
-        trained = padded_to(self.trained, catalogue.size, -1)
-        evidence = {
-            item: _evidence(catalogue, trained, item) for item in np.flatnonzero(trained < 0).tolist()
-        }
-        changed: dict[_Evidence, list[int]] = defaultdict(list)
-        for item, known in evidence.items():
-            if self.evidence.get(item) != known:
-                changed[known].append(item)
-        if not changed:
-            return self
-        stand_ins, handicaps, readable = (
-            padded_to(column, catalogue.size, 0) for column in (self.stand_ins, self.handicaps, self.readable)
+    def following(self, model: TreeModel, catalogue: Catalogue, before: Catalogue) -> "Placement":
+        """Places again each untrained item of which something new is known. Itself if there is none."""
+        changed = np.concatenate(
+            [
+                catalogue.categories.rows.differing_rows(before.categories.rows),
+                catalogue.companions.differing_rows(before.companions),
+                catalogue.retagged(before),
+            ]
         )
-        tagged = _trained_by_given_tag(catalogue, trained) if any(tags for _, tags, _ in changed) else {}
-        for known, items in changed.items():
-            closest = _closest(_look_alikes(catalogue, trained, tagged, known), vectors)
-            spread = np.array(
-                [zlib.crc32(item_id.encode()) for item_id in catalogue.items.ids_of(np.array(items))]
+        changed = changed[changed < before.size]
+        items = np.union1d(changed[self.trained[changed] < 0], np.arange(before.size, catalogue.size))
+        return self._placing(items, model, catalogue)
+
+    def _placing(self, items: Ints, model: TreeModel, catalogue: Catalogue) -> "Placement":
+        if not len(items):
+            return self
+        trained, stand_ins, handicaps, readable = (
+            padded_to(column, catalogue.size, -1) for column in vars(self).values()
+        )
+        look_alikes = _LookAlikes(catalogue, trained, model.scorer.item_vectors)
+        for item in items.tolist():
+            closest, spread = look_alikes.closest(item), zlib.crc32(catalogue.items.ids[item].encode())
+            if len(closest):
+                stand_ins[item] = readable[item] = closest[spread % len(closest)]
+                handicaps[item] = _NEW_HANDICAP
+            else:
+                stand_ins[item], readable[item] = spread % model.scorer.tree.item_count, -1
+                handicaps[item] = _BLIND_HANDICAP
+        return Placement(trained, stand_ins, handicaps, readable)
+
+
+class _Group(NamedTuple):
+    """Trained items that have something in common."""
+
+    sample: Ints
+    centre: Floats
+    size: int
+
+
+class _LookAlikes:
+    def __init__(self, catalogue: Catalogue, trained: Ints, vectors: Floats) -> None:
+        self._catalogue, self._trained, self._vectors = catalogue, trained, vectors
+        self._in_category: dict[int, _Group | None] = {}
+        self._with_tag: dict[str, _Group | None] = {}
+
+    def closest(self, item: int) -> Ints:
+        """The trained items nearest to the weighted centre of those that it has something in common with."""
+        groups = [group for group in self._described_like(item) if group]
+        # A narrow category says more than a broad one, and a few users' behaviour as much as all of them.
+        weights = np.array([group.size**-0.5 for group in groups])
+        weights /= weights.sum()
+        companions = self._catalogue.companions[item]
+        if touched := self._group(companions):
+            groups, weights = (
+                [*groups, touched],
+                np.append(weights, len(companions) / _USERS_LIKE_A_DESCRIPTION),
             )
-            stand_ins[items] = closest[spread % len(closest)] if len(closest) else spread % len(vectors)
-            handicaps[items] = _NEW_HANDICAP if len(closest) else _BLIND_HANDICAP
-            readable[items] = stand_ins[items] if len(closest) else -1
-        return Placement(trained, stand_ins, handicaps, readable, evidence)
+        if not groups:
+            return NO_INDICES
+        centre = weights @ np.stack([group.centre for group in groups])
+        candidates = np.unique(np.concatenate([group.sample for group in groups]))
+        count = min(_CLOSEST, -(-len(candidates) // 4))
+        return candidates[ranked(unit(self._vectors[candidates]) @ centre, count)]
 
+    def _described_like(self, item: int) -> Iterator[_Group | None]:
+        categories, tags = self._catalogue.categories, self._catalogue.tags
+        for category in categories.rows[item].tolist():
+            if category not in self._in_category:
+                self._in_category[category] = self._group(categories.members[category])
+            yield self._in_category[category]
+        for key in sorted(self._catalogue.tag_profile(item)):
+            if key not in self._with_tag:
+                by_shop = tags.members.take(tags.known([key])).values
+                self._with_tag[key] = self._group(np.union1d(by_shop, self._given.get(key, NO_INDICES)))
+            yield self._with_tag[key]
 
-def _evidence(catalogue: Catalogue, trained: Ints, item: int) -> _Evidence:
-    companions = trained[catalogue.companions[item]]
-    return (
-        tuple(catalogue.categories.rows[item].tolist()),
-        tuple(sorted(catalogue.tag_profile(item))),
-        tuple(companions[companions >= 0].tolist()),
-    )
+    def _group(self, items: Ints) -> _Group | None:
+        trained = np.sort(self._trained[items][self._trained[items] >= 0])
+        if not len(trained):
+            return None
+        sample = trained[:: -(-len(trained) // _SAMPLE)]
+        return _Group(sample, unit(self._vectors[sample]).mean(axis=0), len(trained))
 
-
-def _trained_by_given_tag(catalogue: Catalogue, trained: Ints) -> dict[str, list[int]]:
-    tagged = defaultdict(list)
-    for item, profile in catalogue.given_tags.items():
-        if trained[item] >= 0:
+    @cached_property
+    def _given(self) -> dict[str, list[int]]:
+        """The items that users gave each tag."""
+        items = defaultdict(list)
+        for item, profile in self._catalogue.given_tags.items():
             for key in profile:
-                tagged[key].append(item)
-    return tagged
-
-
-def _look_alikes(
-    catalogue: Catalogue, trained: Ints, tagged: Mapping[str, list[int]], known: _Evidence
-) -> list[tuple[Ints, float]]:
-    """Groups of trained items, each with its weight. A few users' behaviour outweighs the description."""
-    categories, tags, companions = known
-    members = [catalogue.categories.members[category] for category in categories]
-    for key in tags:
-        by_shop = catalogue.tags.members.take(catalogue.tags.known([key])).values
-        members.append(np.concatenate([by_shop, np.array(tagged.get(key, []), np.int64)]))
-    groups = [group for items in members if len(group := np.unique(trained[items][trained[items] >= 0]))]
-    # A narrow category says more than a broad one.
-    weights = np.array([len(group) ** -0.5 for group in groups])
-    described = [
-        (group[:: -(-len(group) // _SAMPLE)], float(weight / weights.sum()))
-        for group, weight in zip(groups, weights, strict=True)
-    ]
-    return described + ([(np.array(companions), len(companions) / 3)] if companions else [])
-
-
-def _closest(groups: list[tuple[Ints, float]], vectors: Floats) -> Ints:
-    if not groups:
-        return np.empty(0, np.int64)
-    centre = sum(weight * unit(vectors[group]).mean(axis=0) for group, weight in groups)
-    candidates = np.unique(np.concatenate([group for group, _ in groups]))
-    count = min(_CLOSEST, -(-len(candidates) // 4))
-    return candidates[ranked(unit(vectors[candidates]) @ centre, count)]
+                items[key].append(item)
+        return items

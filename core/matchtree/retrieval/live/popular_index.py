@@ -27,6 +27,8 @@ class PopularIndex:
         else:
             tree = Tree.balanced(np.arange(catalogue.size), _BRANCHING)
         sieve = earlier.sieve if earlier and earlier.sieve.fits(tree, catalogue) else Sieve(tree, catalogue)
+        if earlier and earlier.catalogue.activity is catalogue.activity:
+            return cls(catalogue, sieve, earlier.scores)
         return cls(catalogue, sieve, tree.maxima(catalogue.activity.popularity))
 
     def candidates(self, query: Query, chosen: Ints = NO_INDICES) -> Found:

@@ -68,17 +68,6 @@ def _nearest_parents(tree: Tree, directions: Floats, settled: Mask, items: Ints)
     return [int(tree.parents[-1][each.items[each.scores.argmax()]]) for each in found]
 
 
-def _retagged(catalogue: Catalogue, before: Catalogue) -> Ints:
-    changed = set()
-    if catalogue.given_tags is not before.given_tags:
-        changed = {
-            item for item, tags in catalogue.given_tags.items() if tags is not before.given_tags.get(item)
-        }
-    if catalogue.tags is not before.tags:
-        changed.update(catalogue.tags.rows.differing_rows(before.tags.rows).tolist())
-    return np.array(sorted(changed), np.int64)
-
-
 @dataclass(frozen=True)
 class TagIndex:
     bundle: TagBundle
@@ -89,7 +78,7 @@ class TagIndex:
 
     @classmethod
     def of(cls, bundle: TagBundle, catalogue: Catalogue, earlier: "TagIndex | None" = None) -> Self:
-        items = _retagged(catalogue, earlier.catalogue if earlier else Catalogue())
+        items = catalogue.retagged(earlier.catalogue if earlier else Catalogue())
         if earlier and not len(items) and catalogue.size == earlier.catalogue.size:
             layout = earlier.layout
         else:

@@ -47,26 +47,25 @@ class TreeIndex:
     @classmethod
     def of(cls, model: TreeModel, catalogue: Catalogue, earlier: "TreeIndex | None" = None) -> Self:
         """Keeps from `earlier`, an index of the same model, whatever the catalogue's changes left alone."""
-        trained_tree = model.scorer.tree
         if earlier:
-            placement = earlier.placement
+            placement = earlier.placement.following(model, catalogue, earlier.catalogue)
         else:
-            placement = Placement.of_trained(
-                model.vocabularies.items.indices(catalogue.items.ids[: catalogue.size])
-            )
-        placement = placement.updated(catalogue, model.scorer.item_vectors)
+            placement = Placement.of(model, catalogue)
         if earlier and placement is earlier.placement:
             tree = earlier.sieve.tree
         else:
-            tree = trained_tree.with_leaves(trained_tree.parents[-1][placement.stand_ins])
+            tree = model.scorer.tree.with_leaves(model.scorer.tree.parents[-1][placement.stand_ins])
         sieve = earlier.sieve if earlier and earlier.sieve.fits(tree, catalogue) else Sieve(tree, catalogue)
-        signals = None
-        if model.signals:
+        signals = earlier.signals if earlier else None
+        if model.signals and not (
+            signals and signals.fits(tree, catalogue.activity, catalogue.categories.specific)
+        ):
             specific = catalogue.categories.specific
-            kept = earlier.signals if earlier and tree is earlier.sieve.tree else None
-            same = kept and kept.categories[-1] is specific
-            categories = kept.categories if kept and same else main_categories(tree, specific)
-            signals = Signals(model.signals, tree, placement.stand_ins, catalogue.activity, categories)
+            # A node's main categories only steer the beam, and a few changed items hardly move them.
+            inner = signals.categories[:-1] if signals else main_categories(tree, specific)
+            signals = Signals(
+                model.signals, tree, placement.stand_ins, catalogue.activity, [*inner, specific]
+            )
         return cls(
             model,
             catalogue,

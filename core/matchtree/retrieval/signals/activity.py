@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from matchtree.records import ACTIVE_DAYS_KEPT, DAY_MS
-from matchtree.retrieval.arrays import Floats, Ints, Ragged
+from matchtree.retrieval.arrays import Floats, Ints, Ragged, distinct
 
 HALF_LIVES = np.array([1.0, 3.0, 10.0, 60.0])
 """In days."""
@@ -37,7 +37,7 @@ class Activity:
         span = days.max(initial=0) - first + 1
         cells, cell_of = np.unique(items.astype(np.int64) * span + days - first, return_inverse=True)
         user_span = int(users.max(initial=0)) + 1
-        counts = np.bincount(np.unique(cell_of * user_span + users) // user_span)
+        counts = np.bincount(distinct(cell_of * user_span + users) // user_span)
         owners = cells // span
         kept = owners.searchsorted(owners, "right") - np.arange(len(owners)) <= ACTIVE_DAYS_KEPT
         pairs = np.stack([cells % span + first, counts], axis=1).astype(np.int32)

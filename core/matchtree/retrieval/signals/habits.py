@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from matchtree.records import DAY_MS
-from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.arrays import Floats, Ints, distinct
 
 _HALF_LIVES = np.array([1.0, 14.0, 90.0], np.float32)
 _TYPES_COUNTED = 4
@@ -29,7 +29,7 @@ class Habits:
         rows = categories[self.items]
         events, columns = np.nonzero(rows >= 0)
         named = rows[events, columns]
-        own = np.unique(named)
+        own = distinct(named)
         counts = np.zeros((len(own), CATEGORY_FEATURES), np.float32)
         np.add.at(counts, own.searchsorted(named), self._decay[events])
         return own, np.log1p(counts)

@@ -1,5 +1,7 @@
 """The signals as the search meets them: carried up the tree, then joined with one user's habits."""
 
+import operator
+
 import numpy as np
 import torch
 
@@ -15,7 +17,7 @@ _NODE_CATEGORIES = 3
 
 
 def main_categories(tree: Tree, categories: Ints) -> list[Ints]:
-    """By level: each node's commonest categories (nodes, width), padded with -1. The items' come last."""
+    """By inner level: each node's commonest categories (nodes, width), padded with -1."""
     items, columns = np.nonzero(categories >= 0)
     named = categories[items, columns]
     span = int(categories.max(initial=0)) + 1
@@ -25,7 +27,7 @@ def main_categories(tree: Tree, categories: Ints) -> list[Ints]:
         cells = cells[np.lexsort((-counts, cells // span))]
         lengths = np.bincount(cells // span, minlength=size)
         levels.append(Ragged.of_lengths(lengths, cells % span).table(_NODE_CATEGORIES))
-    return [*levels, categories]
+    return levels
 
 
 def category_shares(categories: Ints) -> Floats:
@@ -42,10 +44,11 @@ class Signals:
         self, weights: SignalWeights, tree: Tree, stand_ins: Ints, activity: Activity, categories: list[Ints]
     ) -> None:
         self.weights, self.leaf_level = weights, tree.leaf_level
+        self._made_from = tree, activity, categories[-1]
         self.scale = float(weights.rates.scale)
         self.category_weights = weights.rates.category.numpy()
         self.categories = categories
-        self.category_count = int(categories[-1].max(initial=-1)) + 1
+        self.category_count = max(int(level.max(initial=-1)) for level in categories) + 1
         self.category_shares = category_shares(categories[-1])
         self.features = activity.features(categories[-1])
         self.usage = weights.usage[stand_ins]
@@ -56,6 +59,9 @@ class Signals:
             for new, old in zip(tree.log_sums(now), tree.log_sums(self.scale * self.usage), strict=True)
         ]
         self.trend: list[Floats] = [rise - rises[-1].mean() for rise in rises]
+
+    def fits(self, tree: Tree, activity: Activity, categories: Ints) -> bool:
+        return all(map(operator.is_, self._made_from, (tree, activity, categories)))
 
 
 class UserTerms:

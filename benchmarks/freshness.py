@@ -1,0 +1,57 @@
+"""CPU time that a replica needs to take in one change. Run `python -m benchmarks.freshness`."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from matchtree.records import DAY_MS, ItemActivity, ItemRecord
+from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.live.popular_index import PopularIndex
+from matchtree.retrieval.signals.activity import Activity
+from matchtree.retrieval.signals.rates import Rates, SignalWeights
+from matchtree.retrieval.tree import Tree
+from tests.support.models import model_of, recommender_of
+
+EVENTS_PER_ITEM, DAYS, REPEATS = 5, 100, 3
+
+
+def item(number, **changes):
+    categories = [f"department {number % 20}", f"shelf {number % 1000}"]
+    return replace(ItemRecord(str(number), categories, labels={"brand": [str(number % 5000)]}), **changes)
+
+
+def shop_of(items, rng):
+    catalogue = Catalogue().with_items([item(number) for number in range(items)])
+    events = np.arange(EVENTS_PER_ITEM * items)
+    activity = Activity.of_events(events, rng.permutation(events) % items, events % DAYS * DAY_MS, items)
+    vectors = rng.standard_normal((items, 64), np.float32)
+    model = model_of(catalogue.items.ids, vectors, Tree.balanced(rng.permutation(items), 8))
+    model = replace(model, signals=SignalWeights.of(Rates().requires_grad_(False), activity))
+    return recommender_of(model, replace(catalogue, activity=activity))
+
+
+def main():
+    torch.set_num_threads(1)
+    changes = {
+        "Availability": lambda now, n: now.with_items([item(n, available=False)]),
+        "Category": lambda now, n: now.with_items([item(n, categories=["sale"])]),
+        "New item": lambda now, n: now.with_items([item(now.size)]),
+        "Trend": lambda now, n: now.with_activity([ItemActivity(str(n), {DAYS - 1: 50})]),
+    }
+    print("| Items |", " | ".join(changes), "|\n" + "|---:" * (len(changes) + 1) + "|")
+    for items in (10_000, 100_000, 1_000_000):
+        shop, medians = shop_of(items, np.random.default_rng(0)), []
+        for change in changes.values():
+            seconds = []
+            for number in range(REPEATS):
+                started = time.process_time()
+                shop = shop.following(PopularIndex.of(change(shop.catalogue, number), shop.popular))
+                seconds.append(time.process_time() - started)
+            medians.append(f"{1000 * np.median(seconds):,.0f} ms")
+        print(f"| {items:,} |", " | ".join(medians), "|")
+
+
+if __name__ == "__main__":
+    main()
