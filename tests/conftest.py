@@ -5,6 +5,9 @@ import pytest
 from matchtree.settings import Settings
 from tests.support.redis_server import RedisServer
 
+# The tests' models are tiny, and tests run side by side: more threads would only wait for each other.
+os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
 
 @pytest.fixture(scope="session", autouse=True)
 def no_outside_settings():

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
+from pydantic_settings import SettingsError
 
 from matchtree.errors import InvalidInputError
 from matchtree.settings import Settings
@@ -27,6 +28,8 @@ def load_settings(**flags: Any) -> Settings:
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         return Settings(**given)
+    except SettingsError as error:
+        raise InvalidInputError(f"A MATCHTREE_* variable is not valid JSON: {error}.") from None
     except ValidationError as error:
         # The values are left out, since some are secrets.
         problems = []

@@ -10,6 +10,7 @@ from matchtree.cli.options import DataDir, RedisUrl, load_settings
 from matchtree.cli.output import print_table
 from matchtree.errors import InvalidInputError
 from matchtree.logs import configure_logging
+from matchtree.settings import Settings
 from matchtree.settings.training import (
     Objective,
     Preset,
@@ -47,6 +48,7 @@ TypeWeight = Annotated[
 
 
 def train(
+    context: typer.Context,
     scorer: Scorer = None,
     objective: Aim = None,
     period_days: PeriodDays = None,
@@ -67,20 +69,7 @@ def train(
     data_dir: DataDir = None,
 ) -> None:
     """Train on every event so far, check the result, and publish it. Exits with 1 if it is refused."""
-    settings = load_settings(
-        scorer=scorer,
-        objective=objective,
-        period_days=period_days,
-        type_weights=_type_weights(type_weight),
-        preset=preset,
-        tag_model=tag_model,
-        tree=tree,
-        branching=branching,
-        epochs=epochs,
-        seed=seed,
-        redis_url=redis_url,
-        data_dir=data_dir,
-    )
+    settings = _settings_from(context)
     from matchtree.store.embedded import connected
     from matchtree_trainer.run import train_once
 
@@ -106,6 +95,7 @@ def trainer(
 
 
 def evaluate(
+    context: typer.Context,
     split: Annotated[
         Literal["last-event", "calendar", "users"],
         typer.Option(
@@ -140,20 +130,7 @@ def evaluate(
     data_dir: DataDir = None,
 ) -> None:
     """Train without some test events, and measure on them beside simple baselines. Publishes nothing."""
-    settings = load_settings(
-        scorer=scorer,
-        objective=objective,
-        period_days=period_days,
-        type_weights=_type_weights(type_weight),
-        preset=preset,
-        tag_model=tag_model,
-        tree=tree,
-        branching=branching,
-        epochs=epochs,
-        seed=seed,
-        redis_url=redis_url,
-        data_dir=data_dir,
-    )
+    settings = _settings_from(context)
     from matchtree.store.embedded import connected
     from matchtree_trainer.evaluation.report import tables
     from matchtree_trainer.evaluation.run import evaluate_log
@@ -170,9 +147,10 @@ def evaluate(
         print_table(headings, rows)
 
 
-def _type_weights(pairs: list[str] | None) -> dict[str, str] | None:
-    if not pairs:
-        return None
+def _settings_from(context: typer.Context) -> Settings:
+    """Each flag overrides the setting of its name."""
+    flags = {name: value for name, value in context.params.items() if name in Settings.model_fields}
+    pairs = context.params["type_weight"] or ()
     if bad := [pair for pair in pairs if "=" not in pair]:
         raise InvalidInputError(f"--type-weight takes TYPE=WEIGHT, such as purchase=5, not {bad[0]!r}.")
-    return dict(pair.rsplit("=", 1) for pair in pairs)
+    return load_settings(**flags, type_weights=dict(pair.rsplit("=", 1) for pair in pairs) or None)
