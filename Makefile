@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/matchtree demo $(FLAGS)
 
 test: setup
-	$(BIN)/python -m pytest $(FLAGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(FLAGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check
