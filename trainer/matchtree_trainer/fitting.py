@@ -68,7 +68,9 @@ def fit_tree(
     run = _Run(learner, held.train, checks, progress)
     run.all_rounds(warm)
     model, signals = run.model(), start.signals if warm and start else None
-    if len(held.cases) >= 4 * MIN_CASES:
+    if settings.preset == "paper" and settings.scorer != "sequence":
+        signals = None
+    elif len(held.cases) >= 4 * MIN_CASES:
         progress("Weighing live signals", 0)
         signals = fit_signals(model, dataset, held, held.cases[checked:], checks, settings, signals)
     before_refit = with_signals(model, signals, validation.catalogue.activity)
