@@ -30,6 +30,7 @@ MAX_CLOCK_SKEW_MS = 3_600_000
 # As seconds this is the year 5138, as milliseconds 1973: larger numbers are milliseconds.
 _FIRST_MILLISECONDS = 100_000_000_000
 _NUMBER = re.compile(r"-?\d+(\.\d+)?", re.ASCII)
+_BASIC_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d", re.ASCII)  # as seconds, August 1970
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -65,7 +66,7 @@ def _as_list(value: object) -> object:
 
 
 def _parse_time(text: str) -> float | datetime:
-    if _NUMBER.fullmatch(text):
+    if _NUMBER.fullmatch(text) and not _BASIC_DATE.fullmatch(text):
         return float(text)
     try:
         return datetime.fromisoformat(text)

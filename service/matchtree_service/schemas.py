@@ -2,7 +2,15 @@
 
 from typing import Annotated, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from matchtree.events import MAX_LIST_LENGTH, Context, Id, Name, Tag, Timestamp
 from matchtree.retrieval.live.filters import CatalogueFilter, Filters
@@ -13,7 +21,14 @@ MAX_K = 1000
 MAX_ITEM_LIST = 10_000
 MAX_HISTORY = 1000
 
-_Pair = Annotated[str, StringConstraints(pattern=r"^[^:]+:", max_length=512)]
+
+def _has_a_key(text: str) -> str:
+    if text.find(":") < 1:
+        raise ValueError("write it as key:value")
+    return text
+
+
+_Pair = Annotated[str, StringConstraints(max_length=512), AfterValidator(_has_a_key)]
 _Few = Field(max_length=MAX_LIST_LENGTH, fail_fast=True)
 _Many = Field(max_length=MAX_ITEM_LIST, fail_fast=True)
 

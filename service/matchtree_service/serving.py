@@ -142,6 +142,14 @@ class Serving:
         return recommender
 
     async def _admit_items(self, loaded: Version) -> None:
-        """A model may know items that the feeds have not brought yet."""
+        """A model may know items that the feeds have not brought, and it needs them in the catalogue."""
+        await self.follow_activity()
+        await self.follow_items()
         async with self._changing:
+            known = self._catalogue.size
             await self._change(lambda catalogue: catalogue.with_ids(loaded.item_ids()))
+        if self._catalogue.size > 2 * known and not self._outage:
+            logger.error(
+                "Redis lacks most of the model's items, so deleted and unavailable ones may be offered. "
+                "If Redis lost its data, run `matchtree restore`."
+            )

@@ -22,7 +22,7 @@ def test_flags_reach_the_version_and_evaluate_publishes_nothing(settings):
     ("flag", "cause"),
     [
         ("--type-weight=purchase", "TYPE=WEIGHT"),
-        ("--type-weight=a=-1", "greater than"),
+        ("--type-weight=a=-1", "0 or more"),
         ("--branching=1", "--branching"),
     ],
 )

@@ -2,6 +2,7 @@ import numpy as np
 
 from matchtree.records import ACTIVE_DAYS_KEPT, DAY_MS
 from matchtree.retrieval.signals.activity import Activity
+from matchtree.retrieval.signals.habits import Habits
 
 OLD_LOG = [dict.fromkeys(range(100, 130), 20), {128: 90, 129: 90}]
 
@@ -22,6 +23,17 @@ def test_an_old_log_plus_one_event_today_keeps_its_trend():
 
 def test_real_traffic_moves_the_day_on():
     assert Activity.of_counts([OLD_LOG[0] | {20_000: 15}, OLD_LOG[1]]).today == 20_000
+
+
+def test_live_traffic_after_an_old_log_goes_on_where_it_ended():
+    def features(day):
+        activity = Activity.of_counts([OLD_LOG[0] | {day: 15}, OLD_LOG[1], {}])
+        habits = Habits(
+            np.array([1, 1, 0]), np.zeros(3), np.array([120, 128, day]) * DAY_MS, activity.calendar
+        )
+        return activity.features(np.zeros((3, 1), int)).tolist(), habits.by_item()[1].tolist()
+
+    assert features(20_000) == features(130) != features(160)
 
 
 def test_one_users_storm_counts_once():

@@ -85,6 +85,16 @@ def test_the_schedule_skips_when_nothing_is_new_and_goes_on_from_the_serving_mod
     assert "adopted" in active(settings).tree.vocabularies.items
 
 
+def test_a_warm_start_keeps_the_serving_flags_and_notes_say_what_was_not_used(settings, capsys):
+    store_rows(settings, taste_rows(range(10)))
+    train_once(settings.model_copy(update={"objective": "next-period", "type_weights": {"purchse": 5}}))
+    manifest = train_once(settings, warm=True).manifest
+    assert (manifest.settings["objective"], manifest.metrics["tree"]["warm_start"]) == ("next-period", True)
+    printed = capsys.readouterr().out
+    assert "No event has the type 'purchse'" in printed
+    assert "no trend or repeat signals" in printed
+
+
 def test_training_reads_a_bounded_window(settings):
     store_rows(settings, taste_rows(range(20)))
     assert (

@@ -68,7 +68,7 @@ def fit_tree(
     run = _Run(learner, held.train, checks, progress)
     run.all_rounds(warm)
     model, signals = run.model(), start.signals if warm and start else None
-    if settings.preset == "paper" and settings.scorer != "sequence":
+    if not settings.live_signals or (settings.preset == "paper" and settings.scorer != "sequence"):
         signals = None
     elif len(held.cases) >= 4 * MIN_CASES:
         progress("Weighing live signals", 0)

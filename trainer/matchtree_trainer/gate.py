@@ -67,7 +67,7 @@ def _compared(
     part: str, metric: str, cases: int, scores: Callable[[], tuple[Floats, Mapping[str, Floats]]], force: bool
 ) -> Verdict:
     if cases < MIN_FRESH_CASES:
-        reason = f"Checked for soundness only: {cases} held-back users have new events"
+        reason = f"Checked for soundness only: held-back users with new events number {cases}"
         return Verdict(part, True, f"{reason}, and comparing takes {MIN_FRESH_CASES}.")
     ours, rivals = scores()
     against = " and ".join(f"{theirs.mean():.4f} for {name}" for name, theirs in rivals.items())

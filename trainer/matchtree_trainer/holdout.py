@@ -66,8 +66,7 @@ def last_period(
 ) -> Holdout:
     """Everything in the last `days` of the log's bulk, or in the last part of a log too short for that."""
     timeline = dataset.timeline
-    start = (timeline.activity(dataset.item_count).today + 1 - days) * DAY_MS
-    held = timeline.times >= start
+    held = timeline.activity(dataset.item_count).calendar.ages(timeline.times // DAY_MS) < days
     if held.mean() > _MOST_HELD:
         held = timeline.times > np.quantile(timeline.times, 1 - _MOST_HELD, method="lower")
     return _holdout(dataset, held & timeline.fresh if only_fresh else held, rng)

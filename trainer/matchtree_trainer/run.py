@@ -9,6 +9,7 @@ import polars as pl
 from matchtree.errors import DamagedModelError, LeaseHeldError, NotEnoughDataError, NotFoundError
 from matchtree.records import ItemRecord
 from matchtree.settings import Settings
+from matchtree.settings.training import RECIPE_FIELDS
 from matchtree.store.archive import catch_up
 from matchtree.store.lease import Lease, hold_lease
 from matchtree.store.log import EventLog, arrived_after
@@ -36,7 +37,16 @@ def train_once(settings: Settings, *, warm: bool = False, force: bool = False) -
             except LeaseHeldError:
                 reporter.progress("Waiting for another training run to end", 0)
                 time.sleep(0.5)
-        return train(settings, lease, reporter, warm=warm, force=force)
+        return train(serving_recipe(settings) if warm else settings, lease, reporter, warm=warm, force=force)
+
+
+def serving_recipe(settings: Settings) -> Settings:
+    """What `matchtree train` was told for the serving version holds, unless a setting overrides it."""
+    registry = Registry(settings)
+    active = registry.routing().active
+    recipe = next((each.settings for each in registry.manifests() if each.version == active), {})
+    inherited = recipe.keys() & (RECIPE_FIELDS - settings.model_fields_set)
+    return settings.model_copy(update={name: recipe[name] for name in inherited})
 
 
 def train(
@@ -99,8 +109,15 @@ def _train_tree(
             "This log looks like baskets: most events share their user and time with several others. "
             "If the order inside one means nothing, `--objective next-period` should do better."
         )
+    for name in sorted(settings.type_weights.keys() - set(events["type"].unique())):
+        reporter.note(f"No event has the type {name!r}, so its weight does nothing.")
     dataset = Dataset.of(events, items, settings.type_weights)
     fit = fit_tree(dataset, settings, serving.tree if warm else None, reporter.progress)
+    if settings.live_signals and not fit.model.signals:
+        reporter.note(
+            "This model uses no trend or repeat signals: they did not help, there were too few "
+            "held-back users to weigh them, or the preset has none."
+        )
     reporter.progress("Checking the new model", 0)
     validation = fit.validation
     metrics = {

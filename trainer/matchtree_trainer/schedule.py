@@ -6,14 +6,13 @@ import time
 from matchtree.errors import LeaseHeldError, MatchtreeError, NewerFormatError, NotEnoughDataError
 from matchtree.records import Watermark
 from matchtree.settings import Settings
-from matchtree.settings.training import RECIPE_FIELDS
 from matchtree.store.archive import catch_up
 from matchtree.store.lease import hold_lease
 from matchtree.store.log import EventLog
 from matchtree.store.registry import Manifest, Registry
 from matchtree.versions import require_device
 from matchtree_trainer.reporting import Reporter
-from matchtree_trainer.run import LEASE_NAME, train
+from matchtree_trainer.run import LEASE_NAME, serving_recipe, train
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +67,12 @@ class Schedule:
             serving = next((manifest for manifest in manifests if manifest.version == active), None)
             try:
                 # A model of half the log or less is not worth building on.
-                train(self._recipe(serving), lease, Reporter(), warm=not _is_outgrown(serving, self._count()))
+                train(
+                    serving_recipe(self._settings),
+                    lease,
+                    Reporter(),
+                    warm=not _is_outgrown(serving, self._count()),
+                )
             except NotEnoughDataError as error:
                 logger.info("%s", error)
                 self._too_little, self._looked_at = watermark, time.time()
@@ -87,14 +91,6 @@ class Schedule:
             return False
         self._doubled_at = self._doubled_at or now
         return count == before or now > self._doubled_at + _LOAD_PATIENCE_S
-
-    def _recipe(self, serving: Manifest | None) -> Settings:
-        """What `matchtree train` was told for the serving version holds, unless a setting overrides it."""
-        kept = RECIPE_FIELDS - self._settings.model_fields_set
-        recipe = serving.settings if serving else {}
-        return self._settings.model_copy(
-            update={name: value for name, value in recipe.items() if name in kept}
-        )
 
 
 def _is_outgrown(manifest: Manifest | None, log_events: int) -> bool:

@@ -1,6 +1,7 @@
 """`matchtree train`, `trainer` and `evaluate`."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Annotated, Literal
 
@@ -33,6 +34,7 @@ def _flag(name: str) -> typer.models.OptionInfo:
 Scorer = Annotated[ScorerName | None, _flag("scorer")]
 Aim = Annotated[Objective | None, _flag("objective")]
 PeriodDays = Annotated[int | None, _flag("period_days")]
+LiveSignals = Annotated[bool | None, _flag("live_signals")]
 Recipe = Annotated[Preset | None, _flag("preset")]
 TagModel = Annotated[TagModelName | None, _flag("tag_model")]
 Tree = Annotated[TreeKind | None, _flag("tree")]
@@ -53,6 +55,7 @@ def train(
     objective: Aim = None,
     period_days: PeriodDays = None,
     type_weight: TypeWeight = None,
+    live_signals: LiveSignals = None,
     preset: Recipe = None,
     tag_model: TagModel = None,
     tree: Tree = None,
@@ -60,7 +63,8 @@ def train(
     epochs: Epochs = None,
     seed: Seed = None,
     warm: Annotated[
-        bool, typer.Option("--warm", help="Train on from the serving model, as scheduled runs do.")
+        bool,
+        typer.Option("--warm", help="Train on from the serving model, with its flags, as scheduled runs do."),
     ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Activate a sound model even if it compares badly.")
@@ -120,6 +124,7 @@ def evaluate(
     objective: Aim = None,
     period_days: PeriodDays = None,
     type_weight: TypeWeight = None,
+    live_signals: LiveSignals = None,
     preset: Recipe = None,
     tag_model: TagModel = None,
     tree: Tree = None,
@@ -150,7 +155,11 @@ def evaluate(
 def _settings_from(context: typer.Context) -> Settings:
     """Each flag overrides the setting of its name."""
     flags = {name: value for name, value in context.params.items() if name in Settings.model_fields}
-    pairs = context.params["type_weight"] or ()
-    if bad := [pair for pair in pairs if "=" not in pair]:
-        raise InvalidInputError(f"--type-weight takes TYPE=WEIGHT, such as purchase=5, not {bad[0]!r}.")
-    return load_settings(**flags, type_weights=dict(pair.rsplit("=", 1) for pair in pairs) or None)
+    weights = {}
+    for pair in context.params["type_weight"] or ():
+        if not (match := re.fullmatch(r"(.+)=(\d+\.?\d*|\.\d+)", pair)):
+            raise InvalidInputError(
+                f"--type-weight takes TYPE=WEIGHT, 0 or more, such as cart=2, not {pair!r}."
+            )
+        weights[match[1]] = match[2]
+    return load_settings(**flags, type_weights=weights or None)

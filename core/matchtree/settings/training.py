@@ -21,6 +21,9 @@ class TrainingSettings(BaseModel):
         description='Weight of each event type as a target, as JSON: `{"purchase": 5, "view": 0.5}`. '
         "Other types weigh 1, and a dislike is never a target.",
     )
+    live_signals: bool = Field(
+        True, description="Learn trend and repeat signals, and add them to the scorer."
+    )
     preset: Preset = Field("best", description="`paper` trains exactly the published recipes.")
     tree: TreeKind = Field(
         "learnt", description="`learnt` relearns the tree between rounds; the others keep their first tree."
@@ -29,7 +32,10 @@ class TrainingSettings(BaseModel):
         None, ge=2, le=1024, description="Children of each node. Unset, the scorer chooses."
     )
     epochs: float | None = Field(
-        None, gt=0, le=10_000, description="Passes over the events, at most. Unset, the scorer chooses."
+        None,
+        gt=0,
+        le=10_000,
+        description="Passes over the events, before the refit's one or more. Unset, the scorer chooses.",
     )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds every random choice in training.")
     tag_model: TagModelName = Field("hdlpr-ns", description="The model behind `/v1/candidates/tags`.")

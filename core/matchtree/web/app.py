@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI, Response
-from fastapi.responses import PlainTextResponse
+from fastapi.responses import PlainTextResponse, RedirectResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from matchtree.settings import Settings
@@ -56,6 +56,10 @@ def create_app(settings: Settings, parts: Sequence[Part]) -> FastAPI:
 
 def _operations(parts: Sequence[Part]) -> APIRouter:
     router = APIRouter(tags=["operations"])
+
+    @router.get("/", include_in_schema=False)
+    async def home() -> RedirectResponse:
+        return RedirectResponse("docs")
 
     @router.get("/healthz", summary="Is the process alive?")
     async def healthz() -> dict[str, str]:

@@ -56,7 +56,10 @@ def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
         problems = error.errors()[:_PROBLEMS_SHOWN]
-        return refusal(422, "; ".join(f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in problems))
+        described = (
+            f"{'.'.join(map(str, p['loc']))}: {p['msg'].removeprefix('Value error, ')}" for p in problems
+        )
+        return refusal(422, "; ".join(described).replace("valid tuple", "valid list"))
 
     @app.exception_handler(HTTPException)
     async def unrouted(_: Request, error: HTTPException) -> Response:

@@ -49,17 +49,18 @@ def evaluate(
     events = with_roles(events, protocol, settings)
     training, known_events = events.filter(role="train"), events.filter(pl.col("role") != "test")
     if training.is_empty():
-        raise NotEnoughDataError(f"The {protocol.split} split leaves no events to train on.")
+        raise NotEnoughDataError(f"{protocol.name} leaves no events to train on.")
     # One index space for all events. The models get their own, from the training events alone.
     whole = Dataset.of(events.with_columns(fresh=pl.col("role") == "test"), items, settings.type_weights)
     known, test = whole.timeline.take(~whole.timeline.fresh), whole.timeline.take(whole.timeline.fresh)
     cases = cases_of(whole, known, test, np.random.default_rng(settings.seed), protocol.users)
     if not cases:
-        raise NotEnoughDataError(
-            f"The {protocol.split} split leaves no user with both a history and a test event."
-        )
+        raise NotEnoughDataError(f"{protocol.name} leaves no user with both a history and a test event.")
 
-    tree = fit_tree(Dataset.of(training, items, settings.type_weights), settings, progress=progress).model
+    try:
+        tree = fit_tree(Dataset.of(training, items, settings.type_weights), settings, progress=progress).model
+    except NotEnoughDataError as error:
+        raise NotEnoughDataError(f"{protocol.name} leaves too little to train on. {error}") from error
     tags = fit_tag_bundle(training, items, settings, progress)
     progress("Measuring", 0)
     catalogue = _as_served(whole.catalogue_after(known), known_events, items)

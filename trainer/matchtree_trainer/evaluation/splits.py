@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal, Self
 
 import numpy as np
@@ -26,6 +27,15 @@ class Protocol:
     ks: Sequence[int] = (10, 200)
     users: int = 2000
     exclude_seen: bool | None = None
+
+    @property
+    def name(self) -> str:
+        at = (
+            ""
+            if self.cut is None
+            else f" at {datetime.fromtimestamp(self.cut / 1000, UTC):%Y-%m-%d %H:%M} UTC"
+        )
+        return f"The {self.split} split{at}"
 
     @classmethod
     def of(

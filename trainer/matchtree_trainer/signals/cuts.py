@@ -2,7 +2,7 @@
 that moment, and its answers from what came after."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from matchtree.retrieval.arrays import Floats, Ints, is_among
 from matchtree.retrieval.live.selection import Query
 from matchtree.retrieval.live.tree_index import TreeIndex
 from matchtree.retrieval.signals.activity import Activity
-from matchtree.retrieval.signals.habits import CATEGORY_FEATURES, Habits
+from matchtree.retrieval.signals.habits import CATEGORY_FEATURES
 from matchtree.retrieval.signals.terms import category_shares
 from matchtree_trainer.dataset import Dataset, Timeline
 from matchtree_trainer.holdout import Case, cases_of, moments
@@ -120,9 +120,8 @@ class _User:
         read = index.read(Query(case.user, context=case.context))
         assert read, "training knows every item of its own histories"
         score, seen = read
-        habits = Habits(
-            seen.items, seen.types, seen.times, max(cut.activity.today, int(seen.times[-1]) // DAY_MS)
-        )
+        today = max(cut.activity.today, int(seen.times[-1]) // DAY_MS)
+        habits = replace(seen, calendar=replace(cut.activity.calendar, today=today))
         self.own, self.own_features = habits.by_item()
         self.hidden = is_among(sample, self.own)
         items = np.concatenate([sample, self.own])

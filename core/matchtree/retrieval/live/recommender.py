@@ -64,7 +64,9 @@ class Recommender:
         if not self.tree:
             return self._answer(query, "tree", None, _NO_MODEL)
         cause = (
-            "The model knows no item of this history" if query.user.item_ids else "This user has no events"
+            "The model knows no item of this history"
+            if query.user.item_ids
+            else "There are no events to go by"
         )
         return self._answer(
             query, "tree", self.tree.candidates(query), f"{cause}, so these are popular items."
@@ -88,7 +90,7 @@ class Recommender:
         item = self.catalogue.known([item_id])
         found = self.tree.similar(int(item[0]), query) if len(item) else None
         return self._answer(
-            query, "tree", found, "Nothing is known of this item yet, so these are popular items."
+            query, "tree", found, "No trained item is like this one yet, so these are popular items."
         )
 
     def _answer(self, query: Query, source: Source, found: Found | None, fallback_note: str) -> Answer:
@@ -101,11 +103,9 @@ class Recommender:
             if found and len(chosen) and len(filler.items):
                 filler = replace(filler, scores=filler.scores - filler.scores[0] + found.scores[-1] - 1)
             if found and len(filler.items):
-                notes.append(
-                    f"Only {len(chosen)} eligible items have a known tag; popular items follow them."
-                )
+                notes.append(f"Popular items follow the {len(chosen)} eligible with a known tag.")
             lists.append(("popular", filler))
         if (count := len(Answer(lists, notes))) < query.k:
             capped = " within max_per_category" if query.filters.max_per_category else ""
-            notes.append(f"Only {count} items are eligible{capped}, fewer than the {query.k} asked for.")
+            notes.append(f"Eligible items{capped} number {count}, fewer than the {query.k} asked for.")
         return Answer(lists, notes)

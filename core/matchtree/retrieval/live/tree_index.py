@@ -92,7 +92,7 @@ class TreeIndex:
         history = History(
             self.placement.readable[items[read]], types[read], times[read], contexts[:-1], contexts[-1]
         )
-        habits = Habits(items[kept], types[kept], times[kept], self.catalogue.activity.today)
+        habits = Habits(items[kept], types[kept], times[kept], self.catalogue.activity.calendar)
         return self._with_stand_ins(self.model.scorer.for_user(history)), habits
 
     def candidates(self, query: Query, trace: list[Ints] | None = None) -> Found | None:

@@ -10,13 +10,11 @@ from scipy.sparse import csr_array
 
 from matchtree.records import ACTIVE_DAYS_KEPT, DAY_MS
 from matchtree.retrieval.arrays import Floats, Ints, Ragged, distinct
+from matchtree.retrieval.signals.calendar import Calendar
 
 HALF_LIVES = np.array([1.0, 3.0, 10.0, 60.0])
 """In days."""
 ITEM_FEATURES = len(HALF_LIVES) + 4
-
-_BULK_SHARE = 0.1
-_BULK_FLOOR = 3
 
 
 @dataclass(frozen=True)
@@ -44,20 +42,13 @@ class Activity:
         return cls(Ragged.of_lengths(np.bincount(owners[kept], minlength=item_count), pairs[kept]))
 
     @cached_property
-    def today(self) -> int:
-        """The newest day of the log's bulk, from which all ages count.
-
-        It is neither the wall clock nor the newest event, so an old log keeps its trend when one event
-        arrives today: the days from it on must hold a tenth of a usual day's traffic.
-        """
+    def calendar(self) -> Calendar:
         first, by_day = self._by_day
-        volumes = by_day.sum(axis=0)
-        if not volumes.any():
-            return 0
-        ascending = np.sort(volumes)
-        usual = ascending[np.searchsorted(ascending.cumsum(), ascending.sum() / 2)]
-        needed = min(max(_BULK_SHARE * usual, _BULK_FLOOR), volumes.sum())
-        return first + int(np.flatnonzero(volumes[::-1].cumsum()[::-1] >= needed)[-1])
+        return Calendar.of(first, by_day.sum(axis=0))
+
+    @property
+    def today(self) -> int:
+        return self.calendar.today
 
     @cached_property
     def totals(self) -> Floats:
@@ -69,7 +60,7 @@ class Activity:
     def decayed(self) -> Floats:
         """(N, half-lives). A day after `today` counts in full."""
         first, by_day = self._by_day
-        ages = np.maximum(self.today - first - np.arange(by_day.shape[1]), 0)
+        ages = np.maximum(self.calendar.ages(first + np.arange(by_day.shape[1])), 0)
         decayed: Floats = by_day @ np.exp2(-ages[:, None] / HALF_LIVES).astype(np.float32)
         return decayed
 
@@ -88,7 +79,7 @@ class Activity:
         by_category = [
             np.bincount(group, self.decayed[:, half_life])[group] * (group > 0) for half_life in (1, 3)
         ]
-        columns = [*self.decayed.T, self.totals, np.maximum(self.today - first_days, 0), *by_category]
+        columns = [*self.decayed.T, self.totals, np.maximum(self.calendar.ages(first_days), 0), *by_category]
         features: Floats = np.log1p(np.stack(columns, axis=1, dtype=np.float32))
         return features
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from matchtree.records import DAY_MS
 from matchtree.retrieval.arrays import Floats, Ints, distinct
+from matchtree.retrieval.signals.calendar import Calendar
 
 _HALF_LIVES = np.array([1.0, 14.0, 90.0], np.float32)
 _TYPES_COUNTED = 4
@@ -17,12 +18,12 @@ OWN_FEATURES = len(_HALF_LIVES) + _TYPES_COUNTED + 7
 
 @dataclass(frozen=True)
 class Habits:
-    """A whole kept history, oldest first and without dislikes, seen from the end of `today`."""
+    """A whole kept history, oldest first and without dislikes, seen from the end of the calendar's today."""
 
     items: Ints  # (T,)
     types: Ints  # (T,) the model's indices, which run from the commonest type down
     times: Ints  # (T,)
-    today: int
+    calendar: Calendar
 
     def by_category(self, categories: Ints) -> tuple[Ints, Floats]:
         """Given each item's categories (N, width), the user's categories (C,) and their features (C, F)."""
@@ -44,16 +45,19 @@ class Habits:
         np.add.at(counts, owner, per_event)
         # Events that share a time are one visit, whatever their order.
         visit = np.cumsum(np.diff(self.times, prepend=self.times[0]) > 0)
-        idle = max(self.today + 1 - self.times[-1] / DAY_MS, 0)
+        idle = self._days_ago[-1]
         per_item = np.stack([self._ages[last], self._ages[first], visit[-1] - visit[last]], axis=1)
         per_user = np.tile([len(own), len(owner) - len(own), visit[-1], idle], (len(own), 1))
         return own, np.log1p(np.hstack([counts, per_item, per_user], dtype=np.float32, casting="unsafe"))
 
     @cached_property
+    def _days_ago(self) -> Floats:
+        return np.maximum(self.calendar.ages(self.times / DAY_MS) + 1, 0)
+
+    @cached_property
     def _ages(self) -> Floats:
         """In days, from the user's newest event, so that habits outlast an absence."""
-        now = min(self.times[-1], (self.today + 1) * DAY_MS)
-        ages: Floats = np.maximum((now - self.times) / DAY_MS, 0).astype(np.float32)
+        ages: Floats = np.maximum(self._days_ago - self._days_ago[-1], 0).astype(np.float32)
         return ages
 
     @cached_property
