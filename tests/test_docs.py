@@ -11,7 +11,12 @@ def test_the_settings_page_has_every_setting_and_its_default():
     rows = re.findall(
         r"^\| `MATCHTREE_(\w+)` \| (.*?) \|", (ROOT / "docs/settings.md").read_text(), re.MULTILINE
     )
-    defaults = {name: "" if value in (None, (), {}) else f"`{value}`".lower() for name, value in Settings()}
+    given = {
+        name: field.get_default(call_default_factory=True) for name, field in Settings.model_fields.items()
+    }
+    defaults = {
+        name: "" if value in (None, (), {}) else f"`{value}`".lower() for name, value in given.items()
+    }
     assert {name.lower(): default for name, default in rows} == defaults
 
 

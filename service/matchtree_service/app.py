@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import torch
 from fastapi import APIRouter
@@ -40,20 +40,18 @@ def build(settings: Settings) -> Part:
             await serving.follow_activity()
             await serving.follow_items()
             await serving.follow_registry()
-            jobs = (
-                _repeat(serving.follow_items, 0.2),
-                _repeat(serving.follow_activity, 0.2, rest=3),
-                _repeat(serving.follow_registry, 0.25),
-                _repeat(report, 2),
-            )
-            tasks = [asyncio.create_task(job) for job in jobs]
-            try:
-                yield
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
-                await tally.flush()
+            stopping = asyncio.Event()
+            async with asyncio.TaskGroup() as jobs:
+                jobs.create_task(_repeat(serving.follow_items, stopping, 0.2))
+                jobs.create_task(_repeat(serving.follow_activity, stopping, 0.2, rest=3))
+                jobs.create_task(_repeat(serving.follow_registry, stopping, 0.25))
+                jobs.create_task(_repeat(report, stopping, 2))
+                try:
+                    yield
+                finally:
+                    # Cancelling is not enough: a Redis call that is just ending can swallow it.
+                    stopping.set()
+            await tally.flush()
 
     async def ready() -> None:
         await store.ping()
@@ -63,13 +61,17 @@ def build(settings: Settings) -> Part:
     return Part(APIRouter(routes=routes), lifespan, ready)
 
 
-async def _repeat(job: Callable[[], Awaitable[None]], pause: float, rest: float = 0) -> None:
+async def _repeat(
+    job: Callable[[], Awaitable[None]], stopping: asyncio.Event, pause: float, rest: float = 0
+) -> None:
     """`rest` lengthens the pause by a multiple of the job's own time, which leaves the CPU to requests."""
-    while True:
+    while not stopping.is_set():
         started = time.monotonic()
         try:
             await job()
+            longer = min(rest * (time.monotonic() - started), _LONGEST_REST_S)
         except Exception:
             logger.exception("A background job of the targeting API failed, and will run again.")
-            await asyncio.sleep(5)
-        await asyncio.sleep(pause + min(rest * (time.monotonic() - started), _LONGEST_REST_S))
+            longer = _LONGEST_REST_S
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stopping.wait(), pause + longer)
