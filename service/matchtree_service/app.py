@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import torch
 from fastapi import APIRouter
+from threadpoolctl import threadpool_limits
 
 from matchtree.settings import Settings
 from matchtree.store.experiments import ServedTally
@@ -25,8 +26,9 @@ _LONGEST_REST_S = 3
 
 def build(settings: Settings) -> Part:
     require_device(settings.device)
-    # One request is too little work to share out, and idle torch threads spin.
+    # One request is too little work to share out, and idle threads spin.
     torch.set_num_threads(1)
+    threadpool_limits(1)
     store = LiveStore(settings)
     serving, tally = Serving(settings, store), ServedTally(store)
 
