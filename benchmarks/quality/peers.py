@@ -1,6 +1,8 @@
 """The peers. Each yields, for every setting tried, a function from histories (B, N) to scores (B, N)."""
 
 import time
+import warnings
+from itertools import product
 
 import numpy as np
 from implicit.als import AlternatingLeastSquares
@@ -11,7 +13,7 @@ from scipy.sparse import csr_matrix
 from benchmarks.quality.split import K
 from matchtree.retrieval.arrays import ranked
 
-DECAYS = (1.0, 0.85, 0.7, 0.5)
+DECAYS = (1.0, 0.7, 0.5, 0.3)
 """Of an event's weight in a history, with each step back. Tuned with the peer's own settings."""
 VALIDATION_USERS = 1500
 
@@ -22,7 +24,7 @@ def popular(counts):
 
 
 def als(counts):
-    for factors, penalty, alpha in ((64, 30, 40), (128, 30, 40), (128, 100, 100), (128, 300, 100)):
+    for factors, (penalty, alpha) in product((128, 256), ((100, 100), (300, 100), (1000, 300), (3000, 1000))):
         model = AlternatingLeastSquares(factors, penalty, alpha, iterations=8, num_threads=1, random_state=0)
         model.fit(counts, show_progress=False)
         yield f"{factors} factors, penalty {penalty}, alpha {alpha}", _folded_in(model, penalty, alpha)
@@ -43,9 +45,11 @@ def _folded_in(model, penalty, alpha):
 
 def bm25(counts):
     for neighbours in (100, 1000):
-        for k1, b in ((1.2, 0.75), (1.2, 0.3), (100, 0.8), (100, 0.5)):
+        for k1, b in ((1.2, 0.75), (1.2, 0.3), (1.2, 0.0), (100, 0.5)):
             model = BM25Recommender(neighbours, k1, b, num_threads=1)
-            model.fit(counts, show_progress=False)
+            # implicit warns of a matrix that it made itself.
+            with warnings.catch_warnings(action="ignore"):
+                model.fit(counts, show_progress=False)
             yield (
                 f"{neighbours} neighbours, K1 {k1}, B {b}",
                 lambda rows, s=model.similarity: (rows @ s).toarray(),
@@ -53,7 +57,7 @@ def bm25(counts):
 
 
 def ease(counts):
-    for penalty in (30, 100, 300):
+    for penalty in (100, 300, 1000):
         gram = (counts.T @ counts).toarray(order="F")
         gram[np.diag_indices_from(gram)] += penalty
         upper, _ = lapack.spotri(lapack.spotrf(gram, overwrite_a=True)[0], overwrite_c=True)

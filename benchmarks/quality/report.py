@@ -72,7 +72,7 @@ def plot_trees(results, path):
                 "o-",
                 label=scorer,
             )
-        axes.set(title=title, ylim=(0, None))
+        axes.set(title=title, ylim=(0, 1.1 * axes.dataLim.ymax))
         axes.margins(x=0.15)
         axes.grid(alpha=0.3)
     axes.legend()

@@ -11,20 +11,19 @@ from torch import Tensor
 from matchtree.retrieval.arrays import Floats
 from matchtree.retrieval.scorers.paper.networks import AttentionDnn, Layer
 
-_CACHED_VALUES = 200_000
-"""Nodes go through in blocks whose hidden units stay in the processor's cache."""
-_MOST_NODES = 512
+_NODES_AT_ONCE, _EVENTS_AT_ONCE = 512, 4
+"""A block's hidden units stay in the processor's cache."""
 
 
 # With their signatures given, these compile on import and never inside a request.
-@numba.njit("void(f4[:, ::1], f4[::1], f4[::1], f4[:, ::1])", nogil=True, fastmath=True)
+@numba.njit("void(f4[:, :, ::1], f4[::1], f4[::1], f4[:, ::1])", nogil=True, fastmath=True)
 def _add_weights(hidden: Floats, slopes: Floats, output: Floats, weights: Floats) -> None:
-    """The activation unit's PReLU and last layer in one pass: adds (T * H, M) into (T, M)."""
+    """The activation unit's PReLU and last layer in one pass: adds (T, H, M) into (T, M)."""
     for event in range(weights.shape[0]):
         for unit in range(len(slopes)):
-            row, above, below = event * len(slopes) + unit, output[unit], output[unit] * slopes[unit]
+            above, below = output[unit], output[unit] * slopes[unit]
             for node in range(weights.shape[1]):
-                value = hidden[row, node]
+                value = hidden[event, unit, node]
                 weights[event, node] += value * (above if value > 0 else below)
 
 
@@ -86,18 +85,17 @@ class FoldedUser:
         self._network, (self._length, self._width) = network, history.shape
         by_node = history[:, None] * network.by_product + network.by_node
         constants = history @ network.by_item.T + network.unit_shifts
-        self._unit = np.dstack([by_node, constants]).reshape(-1, self._width + 1)  # (T * H, D + 1)
+        self._unit = np.ascontiguousarray(np.dstack([by_node, constants]))  # (T, H, D + 1)
         windows = network.window_of[: self._length]
         means = history / np.bincount(windows).astype(np.float32)[windows, None]
         by_event = (network.first_by_window[windows] @ means[:, :, None])[:, :, 0].T
         self._first = np.hstack([by_event, network.first_by_node])  # (H, T + D)
-        self._block = int(np.clip(_CACHED_VALUES // len(self._unit) // 32 * 32, 32, _MOST_NODES))
 
     def __call__(self, nodes: Floats) -> Floats:
         """Vectors (M, D) to logits (M,)."""
         logits = np.empty(len(nodes), np.float32)
-        for start in range(0, len(nodes), self._block):
-            logits[start : start + self._block] = self._logits(nodes[start : start + self._block])
+        for start in range(0, len(nodes), _NODES_AT_ONCE):
+            logits[start : start + _NODES_AT_ONCE] = self._logits(nodes[start : start + _NODES_AT_ONCE])
         return logits
 
     def _logits(self, nodes: Floats) -> Floats:
@@ -105,9 +103,12 @@ class FoldedUser:
         # One column a node: its events' weights, its vector, and a one that takes up the constants.
         columns = np.empty((length + self._width + 1, len(nodes)), np.float32)
         columns[:length], columns[length:-1], columns[-1] = network.unit_bias, nodes.T, 1
-        _add_weights(
-            self._unit @ columns[length:], network.unit_slopes, network.unit_output, columns[:length]
-        )
+        weights, inputs = columns[:length], columns[length:]
+        for start in range(0, length, _EVENTS_AT_ONCE):
+            events = slice(start, start + _EVENTS_AT_ONCE)
+            _add_weights(
+                self._unit[events] @ inputs, network.unit_slopes, network.unit_output, weights[events]
+            )
         values = network.first.activated(self._first @ columns[:-1])
         for layer in network.later:
             values = layer.activated(layer.weights @ values)
