@@ -12,7 +12,7 @@ from matchtree.retrieval.eligibility import Eligibility
 ScoreNodes = Callable[[int, Ints], Floats]
 """One user's scores (M,) for some nodes (M,) of a level."""
 
-WIDENING = 0.3
+WIDENING = 0.2
 """With a share s of the items eligible the best lie further apart: the beam grows by s ** -WIDENING."""
 
 
