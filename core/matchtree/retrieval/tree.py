@@ -91,6 +91,6 @@ class Tree:
             totals = np.bincount(parents, weights, count)
             shares = (weights / np.maximum(totals, 1e-12)[parents]).astype(np.float32)
             vectors = csr_array((shares, (parents, np.arange(len(parents)))), (count, len(parents))) @ vectors
-            weights = totals
+            weights = totals.astype(float)
             levels.append(vectors)
         return levels[::-1]

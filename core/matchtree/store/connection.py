@@ -81,7 +81,7 @@ def _explain(error: redis.RedisError) -> UnavailableError:
 
 def run_all(client: redis.Redis, commands: Sequence[Command]) -> list[Any]:
     """One round trip for all the commands."""
-    pipeline = client.pipeline(transaction=False)
+    pipeline: Any = client.pipeline(transaction=False)
     for command in commands:
         pipeline.execute_command(*command)
     return checked(pipeline.execute(raise_on_error=False))

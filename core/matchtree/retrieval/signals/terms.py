@@ -114,12 +114,11 @@ class UserTerms:
         if self._affinity is None:
             return np.zeros(len(nodes), np.float32)
         affinities = self._affinity.take(self._signals.categories[level].take(nodes, axis=0))
-        term: Floats
-        if level == self._signals.leaf_level:
-            term = np.einsum("mc,mc->m", affinities, self._signals.category_shares.take(nodes, axis=0))
-        else:
-            term = np.ascontiguousarray(affinities.T).max(axis=0)
-        return term
+        if level < self._signals.leaf_level:
+            highest: Floats = np.ascontiguousarray(affinities.T).max(axis=0)
+            return highest
+        mean: Floats = np.einsum("mc,mc->m", affinities, self._signals.category_shares.take(nodes, axis=0))
+        return mean
 
     def _repeat(self, items: Ints) -> Floats:
         lifts = np.zeros(len(items), np.float32)

@@ -1,0 +1,40 @@
+"""Trained versions as this format stored them. Every later release must give the same lists from them."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from matchtree.records import ItemActivity, ItemRecord
+from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.live.filters import Filters
+from matchtree.retrieval.live.selection import Query
+from matchtree.settings import Settings
+from matchtree.store.registry import Registry
+from matchtree.versions import load_version
+from tests.support.models import ids_in, recommender_of, user_of
+
+SAMPLES = Path(__file__).parent.parent / "fixtures" / "models_format_1"
+
+
+def scores_from(version):
+    loaded = load_version(Registry(Settings(data_dir=SAMPLES)), version, "cpu")
+    ids = loaded.tree.vocabularies.items.ids
+    catalogue = Catalogue().with_items([ItemRecord(each, [each[0]], [f"t{each[0]}"]) for each in ids])
+    catalogue = catalogue.with_activity(
+        [ItemActivity(each, {19_000 - n: n + 1}) for n, each in enumerate(ids)]
+    )
+    shop = recommender_of(loaded.tree, catalogue, loaded.tags)
+    query = Query(
+        user_of("0-1", "2-3", "0-2"), filters=Filters(exclude_seen=False), context={"device": "phone"}
+    )
+    return {
+        f"{answer.lists[0][0]} {item_id}": round(score, 4)
+        for answer in (shop.for_user(query), shop.for_tags(query, ["t1"]))
+        for item_id, score in zip(ids_in(shop, answer), answer.lists[0][1].scores.tolist(), strict=True)
+    }
+
+
+@pytest.mark.parametrize("expected", sorted(SAMPLES.glob("*.json")), ids=lambda path: path.stem)
+def test_a_stored_version_scores_as_it_did(expected):
+    assert scores_from(expected.stem) == pytest.approx(json.loads(expected.read_text()), abs=0.002)
