@@ -6,7 +6,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --constraint requirements.lock
 FIND = $(firstword $(shell for name in $(1); do command -v $$name || true; done))
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-slow lint
 
 setup: .venv/installed $(if $(call FIND,redis-server valkey-server),,.venv/redis-installed)
 
@@ -14,7 +14,11 @@ demo: setup
 	$(BIN)/matchtree demo $(FLAGS)
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(FLAGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/slow $(FLAGS)
+
+# Needs Chromium and SeaweedFS on PATH.
+test-slow: setup
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile tests/slow $(FLAGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check
