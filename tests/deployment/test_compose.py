@@ -16,7 +16,8 @@ from matchtree.settings import Settings
 from matchtree.store.embedded import server_program
 from tests.support.servers import environment, free_port, started, wait_for
 
-SERVICES = yaml.safe_load((Path(__file__).parents[2] / "docker-compose.yml").read_text())["services"]
+ROOT = Path(__file__).parents[2]
+SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 
 
 def test_ports_are_published_on_loopback_and_every_setting_exists():
@@ -24,6 +25,19 @@ def test_ports_are_published_on_loopback_and_every_setting_exists():
     assert sorted(published) == ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
     names = {name for service in SERVICES.values() for name in service.get("environment", {})}
     assert names <= {f"MATCHTREE_{field.upper()}" for field in Settings.model_fields}
+
+
+def test_the_cuda_override_names_real_services_stages_and_settings():
+    overrides = yaml.safe_load((ROOT / "docker-compose.cuda.yml").read_text())["services"]
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    stages = re.findall(r"^FROM \S+ AS (\S+)$", dockerfile, re.MULTILINE)
+    assert stages[-1] == "cpu"
+    assert set(re.findall(r"--from=(\S+)", dockerfile)) <= set(stages)
+    assert set(overrides) == {"api", "trainer"} <= set(SERVICES)
+    for service in overrides.values():
+        assert service["build"]["target"] in stages[:-1]
+        given = {name.removeprefix("MATCHTREE_").lower(): v for name, v in service["environment"].items()}
+        assert Settings(**given).batch_limit > 0
 
 
 class Containers:

@@ -1,0 +1,19 @@
+# Trains and searches on an NVIDIA card, which the host offers through the NVIDIA Container Toolkit:
+# `docker compose -f docker-compose.yml -f docker-compose.cuda.yml up --build`.
+x-on-the-card: &on-the-card
+  build:
+    context: .
+    target: cuda
+  environment:
+    MATCHTREE_DEVICE: cuda
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - driver: nvidia
+            count: 1
+            capabilities: [gpu]
+
+services:
+  api: *on-the-card
+  trainer: *on-the-card
