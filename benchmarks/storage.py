@@ -11,6 +11,7 @@ from matchtree.records import DAY_MS
 from matchtree.settings import Settings
 from matchtree.store import keys
 from matchtree.store.archive import backlog, catch_up
+from matchtree.store.connection import sync_client
 from matchtree.store.restore import restore_redis
 from tests.support.redis_server import DURABLE, RedisServer
 from tests.support.servers import running, wait_for
@@ -45,9 +46,10 @@ def rows_per_second(http, route, rows):
     return len(rows) / (time.perf_counter() - started)
 
 
-def cpu_seconds(http, client):
+def cpu_seconds(settings, http, client):
     """Taken once the log has caught up, so that archiving is included."""
-    wait_for(lambda: not backlog(client))
+    with sync_client(settings) as store_client:
+        wait_for(lambda: not backlog(store_client))
     server = re.search(r"^process_cpu_seconds_total (.+)", http.get("/metrics").text, re.MULTILINE)
     used = client.info("cpu")
     return {"feature_server": float(server[1]), "redis": used["used_cpu_user"] + used["used_cpu_sys"]}
@@ -70,9 +72,9 @@ def measure(settings, client):
     events, items = generate(random.Random(0))
     with running(settings, "features") as http:
         yield "items_per_s", rows_per_second(http, "/v1/items", items)
-        before = cpu_seconds(http, client)
+        before = cpu_seconds(settings, http, client)
         yield "events_per_s", rows_per_second(http, "/v1/events", events)
-        for name, seconds in cpu_seconds(http, client).items():
+        for name, seconds in cpu_seconds(settings, http, client).items():
             yield f"{name}_cpu_us_per_event", (seconds - before[name]) / len(events) * 1e6
     catch_up(settings)
     yield "bytes_per_user_of_20_events", size(client.scan_iter(keys.ANY_USER_KEY)) / USERS

@@ -18,6 +18,7 @@ import httpx
 from matchtree.records import DAY_MS
 from matchtree.settings import Settings
 from matchtree.store.archive import backlog, catch_up
+from matchtree.store.connection import sync_client
 from matchtree.store.restore import restore_redis
 from matchtree.store.segments import LogFiles
 from tests.support.redis_server import DURABLE, RedisServer
@@ -134,7 +135,7 @@ def post_under_kills(settings, server, rows, kills_each, draw, let_settle):
         features = stack.enter_context(closing(Command(settings, "features", "--port", str(port))))
         trainer = stack.enter_context(closing(Command(settings, "trainer")))
         clients = stack.enter_context(closing(Clients(port)))
-        client = stack.enter_context(server.client())
+        client = stack.enter_context(sync_client(settings))
         victims = [features, trainer, server] * kills_each
         draw.shuffle(victims)
         for number, victim in enumerate(victims):

@@ -7,14 +7,12 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 
-import redis
-
 from matchtree.errors import LeaseHeldError, MatchtreeError
 from matchtree.settings import Settings
 from matchtree.store.activity import fold
 from matchtree.store.archive import LogWriter, backlog, log_writer
 from matchtree.store.compaction import compact
-from matchtree.store.connection import redis_errors, sync_client
+from matchtree.store.connection import Client, sync_client
 from matchtree.store.segments import LogFiles
 from matchtree.web.metrics import LOG_LAG
 
@@ -52,7 +50,7 @@ async def upkeep(settings: Settings) -> AsyncIterator[None]:
 class Archiver:
     """Takes the log's lease for one pass at a time, so that a trainer or another replica can have it too."""
 
-    def __init__(self, client: redis.Redis, settings: Settings, stopping: threading.Event) -> None:
+    def __init__(self, client: Client, settings: Settings, stopping: threading.Event) -> None:
         self._client = client
         self._settings = settings
         self._stopping = stopping
@@ -79,9 +77,8 @@ class Archiver:
         self._compacted_at = time.monotonic()
         deadline = time.monotonic() + FINISH_WITHIN_S
         try:
-            with redis_errors():
-                while self.run_once() and time.monotonic() < deadline:
-                    pass
+            while self.run_once() and time.monotonic() < deadline:
+                pass
         except MatchtreeError as error:
             logger.warning("The newest records stay in Redis only: %s", error)
 
@@ -110,8 +107,7 @@ def _repeat(name: str, step: Callable[[], bool], every_s: float, stopping: threa
     while not stopping.is_set():
         more = False
         try:
-            with redis_errors():
-                more = step()
+            more = step()
         except Exception as error:
             if str(error) != failure:
                 logger.error("%s failed: %s", name, error, exc_info=not isinstance(error, MatchtreeError))

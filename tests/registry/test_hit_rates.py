@@ -51,4 +51,5 @@ async def test_counts_wait_out_a_redis_outage_and_expire(settings, redis_server)
         await tally.flush()
         assert await tally.served_since(start) == {"v1": 2}
         assert await tally.served_since(current_minute() + 1) == {}
-        assert min([await store.redis.ttl(key) for key in await store.redis.keys()]) > 0
+    with redis_server.client() as client:
+        assert min(map(client.ttl, client.keys())) > 0

@@ -11,9 +11,9 @@ DAY = START // DAY_MS
 
 
 @pytest.fixture
-def summed(settings, client):
+def summed(settings, store_client):
     def read():
-        fold_all(client)
+        fold_all(store_client)
         return all_activity(settings)
 
     return read
@@ -57,29 +57,31 @@ def test_a_record_is_bounded(settings, summed):
     assert record.tags["common"] == 300
 
 
-def test_a_fold_that_dies_before_trimming_is_not_repeated(settings, client, summed, monkeypatch):
+def test_a_fold_that_dies_before_trimming_is_not_repeated(
+    settings, client, store_client, summed, monkeypatch
+):
     add_events(settings, [event(tags=["x"])])
     with monkeypatch.context() as patch:
         patch.setattr(activity, "trim_through", lambda *_: ("PING",))
-        fold(client)
+        fold(store_client)
     add_events(settings, [event("other", tags=["x"])])
     assert summed()["i"].tags == {"x": 2}
     assert not any(client.xlen(keys.pending_activity(each)) for each in keys.PARTITIONS)
 
 
 @pytest.mark.parametrize(("seconds_apart", "kept"), [(0.1, 200), (1, 61), (3600, 50)])
-def test_the_feed_keeps_a_minute_or_fifty_entries(settings, client, seconds_apart, kept):
+def test_the_feed_keeps_a_minute_or_fifty_entries(settings, client, store_client, seconds_apart, kept):
     feed = keys.feed(keys.ACTIVITY)
     for n in range(200):
         client.xadd(feed, {"ids": "[]"}, id=f"{START + round(n * seconds_apart * 1000)}-0")
     add_events(settings, [event()])
-    fold(client)
+    fold(store_client)
     assert client.xlen(feed) == kept + 1
 
 
-def test_folds_that_race_count_each_change_once(settings, client, summed):
+def test_folds_that_race_count_each_change_once(settings, store_client, summed):
     with ThreadPoolExecutor(4) as pool:
         for start in range(0, 400, 40):
             add_events(settings, [event(f"u{n}") for n in range(start, start + 40)])
-            list(pool.map(fold_all, [client] * 4))
+            list(pool.map(fold_all, [store_client] * 4))
     assert summed()["i"].users_by_day == {DAY: 400}

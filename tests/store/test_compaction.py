@@ -11,10 +11,10 @@ from tests.support.stored import add_events, erase_user, event, upsert_items
 
 
 @pytest.fixture
-def compact(settings, client, monkeypatch):
+def compact(settings, store_client, monkeypatch):
     def run(at=None):
         catch_up(settings)
-        with monkeypatch.context() as patch, log_writer(client, settings) as writer:
+        with monkeypatch.context() as patch, log_writer(store_client, settings) as writer:
             if at is not None:
                 patch.setattr(compaction, "now_ms", lambda: at)
             list(compaction.compact(writer, settings))

@@ -45,7 +45,7 @@ EVENTS = st.builds(
     batches=st.lists(st.lists(EVENTS, min_size=1, max_size=20), min_size=1, max_size=10),
     cap=st.sampled_from([3, 20, 1000]),
 )
-def test_the_script_agrees_with_a_plain_model(settings, client, batches, cap):
+def test_the_script_agrees_with_a_plain_model(settings, client, store_client, batches, cap):
     client.flushall()
     settings = changed(settings, history_events=cap)
     stored = []
@@ -67,7 +67,7 @@ def test_the_script_agrees_with_a_plain_model(settings, client, batches, cap):
         ]
         assert record.tags == Counter(tag for row in own for tag in row["tags"])
 
-    fold_all(client)
+    fold_all(store_client)
     users = defaultdict(set)
     for row in stored:
         if row["type"] != "dislike":

@@ -32,7 +32,7 @@ def test_an_empty_log_has_the_columns(settings):
     assert EventLog(settings).items(watermark) == []
 
 
-def test_every_field_reaches_the_log_as_written(settings, client):
+def test_every_field_reaches_the_log_as_written(settings, store_client):
     full = event(
         "007", "a\n\x00商品", 9, type="tag", tags=["Jazz"], context={"k": ""}, request_id="r", event_id="e"
     )
@@ -46,7 +46,7 @@ def test_every_field_reaches_the_log_as_written(settings, client):
         None,
         START,
     )
-    assert backlog(client) == 0
+    assert backlog(store_client) == 0
 
 
 def test_a_watermark_divides_by_arrival_and_last_by_event_time(settings):
@@ -145,7 +145,7 @@ def test_a_full_backlog_refuses_writes_and_drops_nothing(settings):
 
 
 @pytest.mark.parametrize("working_syncs", range(6))
-def test_a_disk_that_fills_at_any_step_loses_nothing(settings, client, monkeypatch, working_syncs):
+def test_a_disk_that_fills_at_any_step_loses_nothing(settings, store_client, monkeypatch, working_syncs):
     add_events(settings, [event(item="a")])
     catch_up(settings)
     files_before = set(settings.data_dir.rglob("*"))
@@ -162,18 +162,18 @@ def test_a_disk_that_fills_at_any_step_loses_nothing(settings, client, monkeypat
         patch.setattr(os, "fsync", fsync)
         with pytest.raises(UnavailableError, match="No space left"):
             catch_up(settings)
-    assert backlog(client) == 2
+    assert backlog(store_client) == 2
     assert set(settings.data_dir.rglob("*")) == files_before
     assert logged_items(settings, upto=catch_up(settings)) == ["a", "b"]
 
 
-def test_a_command_with_the_wrong_data_folder_takes_no_records(settings, client, tmp_path):
+def test_a_command_with_the_wrong_data_folder_takes_no_records(settings, store_client, tmp_path):
     add_events(settings, [event(item="a")])
     catch_up(settings)
     add_events(settings, [event(item="b")])
     with pytest.raises(InvalidInputError, match="MATCHTREE_DATA_DIR"):
         catch_up(changed(settings, data_dir=tmp_path / "elsewhere"))
-    assert backlog(client) == 1
+    assert backlog(store_client) == 1
 
 
 @pytest.mark.parametrize("folder", ["segments", "manifests"])

@@ -63,7 +63,7 @@ def test_a_retry_counts_once_although_redis_replays_its_half_written_first_try(s
         assert all_activity(settings)["a long name for an item"].tags == {"x": 1}
 
 
-def test_a_full_redis_refuses_writes_but_still_archives_erases_and_reads(settings, client):
+def test_a_full_redis_refuses_writes_but_still_archives_erases_and_reads(settings, client, store_client):
     add_events(settings, [event("kept"), event("erased")])
     client.config_set("maxmemory", 1)
     with pytest.raises(UnavailableError, match="Redis is full"):
@@ -72,7 +72,7 @@ def test_a_full_redis_refuses_writes_but_still_archives_erases_and_reads(setting
         upsert_items(settings, [{"item_id": "i"}])
     assert erase_user(settings, "erased")
     assert EventLog(settings).events(catch_up(settings))["user_id"].to_list() == ["kept"]
-    assert (backlog(client), len(read_user(settings, "kept").times)) == (0, 1)
+    assert (backlog(store_client), len(read_user(settings, "kept").times)) == (0, 1)
     client.config_set("maxmemory", 0)
     assert add_events(settings, [event("kept", at=1)]) == (1, 0)
 

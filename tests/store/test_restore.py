@@ -54,12 +54,12 @@ def state(settings):
     return with_store(settings, users), all_items(settings), counts
 
 
-def test_the_command_rebuilds_an_empty_redis_exactly(settings, client, shop):
+def test_the_command_rebuilds_an_empty_redis_exactly(settings, client, store_client, shop):
     before, logged = state(settings), EventLog(settings).events().height
     client.flushall()
     assert f"2 items and 20 users from {logged} events" in run_command(settings, "restore").stdout
     assert state(settings) == before
-    assert backlog(client) == 0
+    assert backlog(store_client) == 0
     assert add_events(settings, [*shop, event()]) == (1, len(shop))
     assert EventLog(settings).events(catch_up(settings)).height == logged + 1
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 # Whatever the variables say, the demo touches no real data, and its printed calls need no key.
 _SET_APART = {
     "redis_url": None,
+    "data_url": None,
     "host": "127.0.0.1",
     "read_keys": (),
     "write_keys": (),

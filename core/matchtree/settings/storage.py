@@ -1,13 +1,18 @@
+import re
 from pathlib import Path
 
-from pydantic import BaseModel, Field, SecretStr
+from pydantic import BaseModel, Field, SecretStr, field_validator
 
 
 class StorageSettings(BaseModel):
     redis_url: SecretStr | None = Field(
-        None, description="Redis to use. Unset, matchtree runs its own in the data folder."
+        None,
+        description="A Redis server, or any node of a cluster. Unset, matchtree runs its own in the data folder.",
     )
     data_dir: Path = Field(Path("matchtree-data"), description="Holds the event log and the models.")
+    data_url: str | None = Field(
+        None, description="`s3://bucket/prefix`, to keep the event log and the models there instead."
+    )
     redis_timeout_s: float = Field(3, gt=0, description="Seconds to wait for Redis before answering 503.")
     history_events: int = Field(1000, ge=1, le=10_000, description="Newest events that Redis keeps per user.")
     user_tags: int = Field(1000, ge=1, le=10_000, description="Distinct tags counted per user.")
@@ -34,3 +39,10 @@ class StorageSettings(BaseModel):
     log_retention_days: float = Field(
         730, gt=0, le=36_500, description="Days after its arrival that an event leaves the log."
     )
+
+    @field_validator("data_url")
+    @classmethod
+    def _in_a_bucket(cls, url: str | None) -> str | None:
+        if url is not None and not re.fullmatch(r"s3://[\w.-]+(/(?!\.+(/|$))[\w.=-]+)*/?", url):
+            raise ValueError("it must look like s3://bucket/prefix, in letters, digits and . _ = -")
+        return url and url.rstrip("/")

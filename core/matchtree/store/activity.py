@@ -5,13 +5,13 @@ from collections import defaultdict
 from typing import Any
 
 import orjson
-import redis
 
 from matchtree.records import ACTIVE_DAYS_KEPT, COMPANIONS_KEPT, ItemActivity
 from matchtree.store import keys
-from matchtree.store.connection import run_all, script
+from matchtree.store.connection import Client
 from matchtree.store.feeds import FEED_ENTRIES, IDS_PER_ENTRY
 from matchtree.store.history import as_json
+from matchtree.store.scripts import script
 from matchtree.store.streams import trim_through
 
 ITEM_TAGS_KEPT = 256
@@ -29,13 +29,13 @@ def decode_activity(item_id: str, stored: bytes) -> ItemActivity:
     return ItemActivity(item_id, dict(zip(days, users, strict=True)), tags, tuple(companions))
 
 
-def fold(client: redis.Redis) -> bool:
+def fold(client: Client) -> bool:
     """Adds pending changes to their items' records exactly once, and says whether more are waiting.
 
     The records and the position that they include change in one step, so a fold may be killed
     at any point, and several may run at once.
     """
-    seen = run_all(client, [("GET", keys.FOLDED_THROUGH)])[0] or b"{}"
+    seen = client.run([("GET", keys.FOLDED_THROUGH)])[0] or b"{}"
     position = orjson.loads(seen)
     changes, more = _read_pending(client, position)
     if not changes:
@@ -44,24 +44,24 @@ def fold(client: redis.Redis) -> bool:
     for change in changes:
         by_item[change[0]].append(change)
     ids = list(by_item)
-    (stored,) = run_all(client, [("HMGET", keys.records(keys.ACTIVITY), *ids)])
+    (stored,) = client.run([("HMGET", keys.records(keys.ACTIVITY), *ids)])
     records = {each: _summed(old, by_item[each]) for each, old in zip(ids, stored, strict=True)}
     announced = [as_json(ids[start : start + IDS_PER_ENTRY]) for start in range(0, len(ids), IDS_PER_ENTRY)]
     script_keys = [keys.FOLDED_THROUGH, keys.records(keys.ACTIVITY), keys.feed(keys.ACTIVITY)]
     arguments = (seen, orjson.dumps(position), FEED_ENTRIES, orjson.dumps(announced), orjson.dumps(records))
-    if not run_all(client, [script("fold_activity", script_keys, *arguments)])[0]:
+    if not client.run([script("fold_activity", script_keys, *arguments)])[0]:
         return True
     folded = [partition for partition in keys.PARTITIONS if partition in position]
-    run_all(client, [trim_through(keys.pending_activity(each), position[each]) for each in folded])
+    client.run([trim_through(keys.pending_activity(each), position[each]) for each in folded])
     return more
 
 
-def fold_all(client: redis.Redis) -> None:
+def fold_all(client: Client) -> None:
     while fold(client):
         pass
 
 
-def _read_pending(client: redis.Redis, position: dict[str, str]) -> tuple[list[Change], bool]:
+def _read_pending(client: Client, position: dict[str, str]) -> tuple[list[Change], bool]:
     """Changes after `position`, which moves past them, and whether any were left."""
     changes: list[Change] = []
     unread = keys.PARTITIONS
@@ -77,10 +77,10 @@ def _read_pending(client: redis.Redis, position: dict[str, str]) -> tuple[list[C
             )
             for each in unread
         ]
-        pages = dict(zip(unread, run_all(client, reads), strict=True))
+        pages = dict(zip(unread, client.run(reads), strict=True))
         for partition, entries in pages.items():
             if entries:
-                changes += orjson.loads(b"[%b]" % b",".join(entry[b"changes"] for _, entry in entries))
+                changes += orjson.loads(b"[%b]" % b",".join(value for _, (_, value) in entries))
                 position[partition] = entries[-1][0].decode()
         unread = tuple(each for each, entries in pages.items() if len(entries) == _ENTRIES_PER_FOLD)
     return changes, bool(unread)

@@ -7,15 +7,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 import polars as pl
-import redis
 
 from matchtree.errors import InvalidInputError, LeaseHeldError, UnavailableError
 from matchtree.records import Watermark
 from matchtree.settings import Settings
 from matchtree.store import keys
 from matchtree.store.activity import fold_all
-from matchtree.store.connection import check_format, claim_format, run_all, script, sync_client
+from matchtree.store.connection import Client, sync_client
 from matchtree.store.lease import LEASE_S, Lease, hold_lease
+from matchtree.store.scripts import check_format, claim_format, script
 from matchtree.store.segments import RECORD_SCHEMAS, Kind, LogFiles, LogManifest
 from matchtree.store.streams import parse_id, trim_through
 
@@ -23,21 +23,21 @@ RECORDS_PER_READ = 5000
 LEASE_NAME = "event log"
 _PATIENCE_S = 6 * LEASE_S
 
-Entry = tuple[bytes, dict[bytes, bytes]]
+Entry = tuple[bytes, tuple[bytes, bytes]]
 """A stream id, and one field: the record's kind and its JSON."""
 
 
 class LogWriter:
     """The right to change the log, for as long as its lease is held."""
 
-    def __init__(self, client: redis.Redis, files: LogFiles, lease: Lease) -> None:
+    def __init__(self, client: Client, files: LogFiles, lease: Lease) -> None:
         self._client = client
         self._lease = lease
         self.files = files
         self.manifest = _own_manifest(client, files)
         if not self.manifest.number:
             self.commit()
-        run_all(client, [claim_format(), script("claim", [keys.LOG_ID], self.manifest.log_id)])
+        client.run([claim_format(), script("claim", [keys.LOG_ID], self.manifest.log_id)])
 
     def commit(self, **change: Any) -> None:
         self._lease.check()
@@ -48,7 +48,7 @@ class LogWriter:
         reads = [
             ("XRANGE", keys.log_stream(s), "-", "+", "COUNT", RECORDS_PER_READ) for s in keys.LOG_STREAMS
         ]
-        replies = zip(keys.LOG_STREAMS, run_all(self._client, reads), strict=True)
+        replies = zip(keys.LOG_STREAMS, self._client.run(reads), strict=True)
         pages = {stream: entries for stream, entries in replies if entries}
         last_ids = {stream: entries[-1][0].decode() for stream, entries in pages.items()}
         watermark = dict(self.manifest.watermark)
@@ -57,12 +57,12 @@ class LogWriter:
             for stream, last in last_ids.items():
                 watermark[stream] = max(last, watermark.get(stream, last), key=parse_id)
             self.commit(add=_tables(unlogged), watermark=watermark)
-        run_all(self._client, [trim_through(keys.log_stream(s), last) for s, last in last_ids.items()])
+        self._client.run([trim_through(keys.log_stream(s), last) for s, last in last_ids.items()])
         return any(len(entries) == RECORDS_PER_READ for entries in pages.values())
 
 
 @contextmanager
-def log_writer(client: redis.Redis, settings: Settings) -> Iterator[LogWriter]:
+def log_writer(client: Client, settings: Settings) -> Iterator[LogWriter]:
     """Raises LeaseHeldError at once while another process writes."""
     with hold_lease(settings, LEASE_NAME) as lease:
         yield LogWriter(client, LogFiles(settings), lease)
@@ -91,31 +91,31 @@ def catch_up(settings: Settings) -> Watermark:
         return watermark
 
 
-def backlog(client: redis.Redis) -> int:
+def backlog(client: Client) -> int:
     """How many records wait for the log."""
-    return sum(run_all(client, [("XLEN", keys.log_stream(stream)) for stream in keys.LOG_STREAMS]))
+    return sum(client.run([("XLEN", keys.log_stream(stream)) for stream in keys.LOG_STREAMS]))
 
 
-def _own_manifest(client: redis.Redis, files: LogFiles) -> LogManifest:
+def _own_manifest(client: Client, files: LogFiles) -> LogManifest:
     """A command run with the wrong data folder would carry records off into a log that nobody reads."""
-    stored_format, log_id = run_all(client, [("GET", keys.FORMAT), ("GET", keys.LOG_ID)])
+    stored_format, log_id = client.run([("GET", keys.FORMAT), ("GET", keys.LOG_ID)])
     check_format(stored_format)
     manifest = files.manifest()
     if log_id is not None and log_id.decode() != manifest.log_id:
         raise InvalidInputError(
-            f"This Redis feeds an event log that is not the one in {files.root}. Set MATCHTREE_DATA_DIR to "
-            f"its folder, or, if that log is gone for good, delete the Redis key {keys.LOG_ID}."
+            f"This Redis feeds an event log that is not the one in {files.root}. Set MATCHTREE_DATA_DIR or "
+            f"MATCHTREE_DATA_URL to its place, or, if it is gone, delete the Redis key {keys.LOG_ID}."
         )
     return manifest
 
 
-def _end_ids(client: redis.Redis, command: str, *bounds: str) -> dict[str, tuple[int, int]]:
+def _end_ids(client: Client, command: str, *bounds: str) -> dict[str, tuple[int, int]]:
     reads = [(command, keys.log_stream(stream), *bounds, "COUNT", 1) for stream in keys.LOG_STREAMS]
-    replies = zip(keys.LOG_STREAMS, run_all(client, reads), strict=True)
+    replies = zip(keys.LOG_STREAMS, client.run(reads), strict=True)
     return {stream: parse_id(entries[0][0].decode()) for stream, entries in replies if entries}
 
 
-def _waiting_up_to(client: redis.Redis, goal: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+def _waiting_up_to(client: Client, goal: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
     """A stream is trimmed only once the log holds the records, so what has left it is safe."""
     oldest = _end_ids(client, "XRANGE", "-", "+")
     return {stream: first for stream, first in oldest.items() if stream in goal and first <= goal[stream]}
@@ -126,16 +126,15 @@ def _after(entries: list[Entry], logged_id: str | None) -> list[Entry]:
 
     Only the very id proves that: a lower one may be new, from a Redis with a slower clock.
     """
-    ids = [stream_id.decode() for stream_id, _ in entries]
-    return entries[ids.index(logged_id) + 1 :] if logged_id in ids else entries
+    ids, logged = [stream_id for stream_id, _ in entries], (logged_id or "").encode()
+    return entries[ids.index(logged) + 1 :] if logged in ids else entries
 
 
 def _tables(entries_by_stream: dict[str, list[Entry]]) -> dict[Kind, pl.DataFrame]:
     rows: dict[bytes, list[tuple[str, bytes, bytes]]] = defaultdict(list)
     for stream, entries in entries_by_stream.items():
-        for stream_id, fields in entries:
-            for field, record in fields.items():
-                rows[field].append((stream, stream_id, record))
+        for stream_id, (field, record) in entries:
+            rows[field].append((stream, stream_id, record))
     tables = {}
     for kind, schema in RECORD_SCHEMAS.items():
         if own := rows[kind.encode()]:

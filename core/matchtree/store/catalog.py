@@ -9,9 +9,10 @@ from matchtree.events import Item
 from matchtree.records import ItemRecord
 from matchtree.settings import Settings
 from matchtree.store import keys
-from matchtree.store.connection import Command, script
+from matchtree.store.cluster import Command
 from matchtree.store.feeds import FEED_ENTRIES, IDS_PER_ENTRY
 from matchtree.store.history import as_json
+from matchtree.store.scripts import script
 
 Change = dict[str, Any]
 """An item's id and the fields to set; None resets a field."""

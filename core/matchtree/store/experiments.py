@@ -4,10 +4,9 @@ import random
 import time
 from collections import Counter
 
-from redis.exceptions import RedisError
-
+from matchtree.errors import UnavailableError
 from matchtree.store import keys
-from matchtree.store.connection import redis_errors
+from matchtree.store.cluster import Command
 from matchtree.store.live import LiveStore
 
 DAYS_KEPT = 60
@@ -39,26 +38,22 @@ class ServedTally:
     async def flush(self) -> None:
         """While Redis is away the counts wait for the next call."""
         sending, self._unsent = self._unsent, Counter()
-        pipeline = self._store.redis.pipeline(transaction=False)
+        commands: list[Command] = []
         for (version, minute), count in sending.items():
             key = keys.served(minute // _MINUTES_A_DAY)
-            pipeline.hincrby(key, f"{version}.{minute}", count)
-            pipeline.expire(key, (DAYS_KEPT + 1) * 86_400)
+            commands.append(("HINCRBY", key, f"{version}.{minute}", count))
+            commands.append(("EXPIRE", key, (DAYS_KEPT + 1) * 86_400))
         try:
-            await pipeline.execute()
-        except RedisError:
+            await self._store.redis.run(commands)
+        except UnavailableError:
             self._unsent.update(sending)
 
     async def served_since(self, first_minute: int) -> Counter[str]:
         """Lists served by each version, over all replicas."""
-        pipeline = self._store.redis.pipeline(transaction=False)
-        for day in range(first_minute // _MINUTES_A_DAY, current_minute() // _MINUTES_A_DAY + 1):
-            pipeline.hgetall(keys.served(day))
-        with redis_errors():
-            days = await pipeline.execute()
+        days = range(first_minute // _MINUTES_A_DAY, current_minute() // _MINUTES_A_DAY + 1)
         served: Counter[str] = Counter()
-        for counts in days:
-            for field, count in counts.items():
+        for counts in await self._store.redis.run([("HGETALL", keys.served(day)) for day in days]):
+            for field, count in zip(counts[::2], counts[1::2], strict=True):
                 version, _, minute = field.decode().partition(".")
                 if int(minute) >= first_minute:
                     served[version] += int(count)

@@ -8,22 +8,24 @@ from typing import IO
 import fsspec
 
 from matchtree.errors import UnavailableError
+from matchtree.settings.storage import StorageSettings
+from matchtree.store.bucket import Bucket
 
 
 class Folder:
     def __init__(self, root: Path) -> None:
         self._fs = fsspec.filesystem("file")
-        self._root = root.absolute()
+        self.root = root.absolute()
 
     def names(self, below: str) -> list[str]:
         try:
-            paths = self._fs.ls(f"{self._root}/{below}", detail=False)
+            paths = self._fs.ls(f"{self.root}/{below}", detail=False)
         except FileNotFoundError:
             return []
         return sorted(path.rpartition("/")[2] for path in paths)
 
     def open(self, name: str) -> IO[bytes]:
-        file: IO[bytes] = self._fs.open(f"{self._root}/{name}", "rb")
+        file: IO[bytes] = self._fs.open(f"{self.root}/{name}", "rb")
         return file
 
     def read(self, name: str) -> bytes:
@@ -32,7 +34,7 @@ class Folder:
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a new file through to the disk. False if the name is taken."""
-        path = f"{self._root}/{name}"
+        path = f"{self.root}/{name}"
         try:
             self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
             with self._fs.open(path, "xb") as file:
@@ -40,7 +42,7 @@ class Folder:
                 file.flush()
                 os.fsync(file.fileno())
             for parent in Path(name).parents:  # A power cut must not lose the way to the file either.
-                _sync_directory(self._root / parent)
+                _sync_directory(self.root / parent)
         except OSError as error:
             if isinstance(error, FileExistsError) and self._fs.exists(path):
                 return False
@@ -52,7 +54,11 @@ class Folder:
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all that is in it."""
         with suppress(FileNotFoundError, NotADirectoryError):
-            self._fs.rm(f"{self._root}/{name}", recursive=True)
+            self._fs.rm(f"{self.root}/{name}", recursive=True)
+
+
+def data_folder(settings: StorageSettings, name: str) -> Folder | Bucket:
+    return Bucket(f"{settings.data_url}/{name}") if settings.data_url else Folder(settings.data_dir / name)
 
 
 def _sync_directory(path: Path) -> None:

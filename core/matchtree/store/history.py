@@ -22,7 +22,8 @@ from matchtree.events import Event
 from matchtree.records import DAY_MS, DISLIKE, UserRecord, tag_key
 from matchtree.settings import Settings
 from matchtree.store import keys
-from matchtree.store.connection import Command, script
+from matchtree.store.cluster import Command
+from matchtree.store.scripts import script
 
 # A script blocks Redis while it runs; this keeps that to a few milliseconds.
 EVENTS_PER_CALL = 250

@@ -30,6 +30,11 @@ def user(user_id: str) -> UserKeys:
     return UserKeys(f"{prefix}history:{user_id}", f"{prefix}tags:{user_id}", f"{prefix}trimmed:{user_id}")
 
 
+def history(user_id: str) -> str:
+    """`user(user_id).history`, at a third of the cost."""
+    return f"mt:{{{partition_of(user_id)}}}:user:history:{user_id}"
+
+
 def log_stream(stream: str) -> str:
     """Records that the Parquet log does not hold yet."""
     return f"mt:{{{stream}}}:log"

@@ -5,18 +5,17 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-import redis
-
-from matchtree.errors import LeaseHeldError
+from matchtree.errors import LeaseHeldError, UnavailableError
 from matchtree.settings import Settings
 from matchtree.store import keys
-from matchtree.store.connection import redis_errors, run_all, script, sync_client
+from matchtree.store.connection import Client, sync_client
+from matchtree.store.scripts import script
 
 LEASE_S = 10.0
 
 
 class Lease:
-    def __init__(self, client: redis.Redis, name: str) -> None:
+    def __init__(self, client: Client, name: str) -> None:
         self._client = client
         self._name = name
         self._token = uuid.uuid4().hex
@@ -27,8 +26,7 @@ class Lease:
 
         A lease that ran out while Redis was away, and that nobody else holds, is simply taken again.
         """
-        with redis_errors():
-            self._lost = self._lost or not self._hold_for(LEASE_S)
+        self._lost = self._lost or not self._hold_for(LEASE_S)
         if self._lost:
             raise LeaseHeldError(
                 f"Another process holds the {self._name} lease. "
@@ -37,11 +35,11 @@ class Lease:
 
     def _hold_for(self, seconds: float) -> bool:
         command = script("lease", [keys.lease(self._name)], self._token, round(seconds * 1000))
-        return bool(run_all(self._client, [command])[0])
+        return bool(self._client.run([command])[0])
 
     def _renew_until(self, done: threading.Event) -> None:
         while not done.wait(LEASE_S / 5) and not self._lost:
-            with suppress(redis.RedisError):
+            with suppress(UnavailableError):
                 self._lost = not self._hold_for(LEASE_S) or self._lost
 
 
@@ -59,5 +57,5 @@ def hold_lease(settings: Settings, name: str) -> Iterator[Lease]:
         finally:
             done.set()
             renewer.join()
-            with suppress(redis.RedisError):  # it then runs out by itself
+            with suppress(UnavailableError):  # it then runs out by itself
                 lease._hold_for(0)

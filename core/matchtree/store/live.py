@@ -12,23 +12,17 @@ from matchtree.records import ItemActivity, ItemRecord, UserRecord
 from matchtree.settings import Settings
 from matchtree.store import catalog, history, keys
 from matchtree.store.activity import decode_activity
-from matchtree.store.connection import (
-    Command,
-    async_client,
-    check_format,
-    checked,
-    claim_format,
-    redis_errors,
-    script,
-)
+from matchtree.store.cluster import Command
+from matchtree.store.connection import AsyncClient
 from matchtree.store.feeds import Feed
+from matchtree.store.scripts import check_format, claim_format, script
 
 
 class LiveStore:
     """Every Redis failure is an UnavailableError, and the next call connects afresh."""
 
     def __init__(self, settings: Settings) -> None:
-        self.redis = async_client(settings)
+        self.redis = AsyncClient(settings)
         self._settings = settings
         self._format_claimed = False
 
@@ -36,18 +30,18 @@ class LiveStore:
         """Refuses data of a newer format. Redis may be down: it is then checked on first use."""
         try:
             with suppress(UnavailableError):
-                check_format(*await self._run([("GET", keys.FORMAT)]))
+                check_format(*await self.redis.run([("GET", keys.FORMAT)]))
         except NewerFormatError:
-            await self.redis.aclose()
+            await self.redis.close()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.redis.aclose()
+        await self.redis.close()
 
     async def ping(self) -> None:
         """Raises UnavailableError unless Redis answers and holds a format that this release reads."""
-        self._require_format(*await self._run([("GET", keys.FORMAT)]))
+        self._require_format(*await self.redis.run([("GET", keys.FORMAT)]))
 
     async def add_events(self, events: Sequence[Event]) -> tuple[int, int]:
         """Stores the events, and returns how many were new and how many were retries."""
@@ -68,8 +62,7 @@ class LiveStore:
         if with_tags:
             stored, tags = await self._read_history_and_tags(user_id)
         else:
-            with redis_errors():
-                stored = await self.redis.get(keys.user(user_id).history)
+            (stored,) = await self.redis.run([("GET", keys.history(user_id))])
         return history.decode_record(stored, self._settings.history_events, tags) if stored else UserRecord()
 
     async def describe_user(self, user_id: str) -> tuple[list[dict[str, Any]], dict[str, int]]:
@@ -88,11 +81,11 @@ class LiveStore:
 
     async def read_item(self, item_id: str) -> ItemRecord | None:
         """None unless the item was posted or deleted."""
-        (stored,) = await self._run([("HGET", keys.records(keys.ITEMS), item_id)])
+        (stored,) = await self.redis.run([("HGET", keys.records(keys.ITEMS), item_id)])
         return catalog.decode_item(item_id, stored) if stored else None
 
     async def has_activity(self, item_id: str) -> bool:
-        (found,) = await self._run([("HEXISTS", keys.records(keys.ACTIVITY), item_id)])
+        (found,) = await self.redis.run([("HEXISTS", keys.records(keys.ACTIVITY), item_id)])
         return bool(found)
 
     async def delete_item(self, item_id: str) -> None:
@@ -107,14 +100,16 @@ class LiveStore:
 
     async def _read_history_and_tags(self, user_id: str) -> tuple[bytes | None, dict[str, int]]:
         user = keys.user(user_id)
-        stored, counts = await self._run([("GET", user.history), ("HGETALL", user.tags)])
-        return stored, {tag.decode(): int(count) for tag, count in counts.items()}
+        stored, counts = await self.redis.run([("GET", user.history), ("HGETALL", user.tags)])
+        return stored, {
+            tag.decode(): int(count) for tag, count in zip(counts[::2], counts[1::2], strict=True)
+        }
 
     async def _write(self, commands: Iterable[Command]) -> list[Any]:
         if not self._format_claimed:
-            self._require_format(*await self._run([claim_format()]))
+            self._require_format(*await self.redis.run([claim_format()]))
             self._format_claimed = True
-        return await self._run(commands)
+        return await self.redis.run(list(commands))
 
     def _require_format(self, stored: bytes | None) -> None:
         try:
@@ -122,10 +117,3 @@ class LiveStore:
         except NewerFormatError as error:
             self._format_claimed = False
             raise UnavailableError(str(error)) from error
-
-    async def _run(self, commands: Iterable[Command]) -> list[Any]:
-        pipeline = self.redis.pipeline(transaction=False)
-        for command in commands:
-            pipeline.execute_command(*command)
-        with redis_errors():
-            return checked(await pipeline.execute(raise_on_error=False))

@@ -8,14 +8,16 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import IO, Any
 
 import orjson
 
 from matchtree.errors import DamagedModelError, InvalidInputError, NewerFormatError, NotFoundError
 from matchtree.records import DAY_MS, Watermark
 from matchtree.settings.storage import StorageSettings
-from matchtree.store.folder import Folder
+from matchtree.store.bucket import Bucket
+from matchtree.store.folder import data_folder
+from matchtree.store.model_cache import ModelCache
 from matchtree.store.model_files import (
     FORMAT,
     Arrays,
@@ -37,7 +39,8 @@ _EARLIER_KEPT = 50
 
 class Registry:
     def __init__(self, settings: StorageSettings) -> None:
-        self._folder = Folder(settings.data_dir / "models")
+        self._folder = data_folder(settings, "models")
+        self._cache = settings.data_dir / "model-cache"
         self._routing = RoutingRecords(self._folder)
 
     def publish(
@@ -183,13 +186,21 @@ class Registry:
     def _verified(self, manifest: Manifest, name: str) -> mmap.mmap:
         damaged = f"Model {manifest.version} is damaged: {name}"
         try:
-            with self._folder.open(f"versions/{manifest.version}/{name}") as file:
+            with self._open(manifest.version, name) as file:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         except (FileNotFoundError, ValueError) as error:
             raise DamagedModelError(f"{damaged} is missing or empty.") from error
         if hashlib.sha256(content).hexdigest() != manifest.files.get(name):
+            if isinstance(self._folder, Bucket):  # The fault may be the copy's.
+                ModelCache(self._folder, self._cache).discard(manifest.version, name)
             raise DamagedModelError(f"{damaged} fails its checksum.")
         return content
+
+    def _open(self, version: str, name: str) -> IO[bytes]:
+        """A file on this machine's disk, as mapping needs."""
+        if isinstance(self._folder, Bucket):
+            return ModelCache(self._folder, self._cache).open(version, name)
+        return self._folder.open(f"versions/{version}/{name}")
 
     def _abandoned(self, version: str, before: str) -> bool:
         """Left by a publish that was killed, rather than one under way or one of a later release."""

@@ -1,23 +1,22 @@
 """Rebuilding Redis from the log."""
 
 import uuid
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
-import redis
 
-from matchtree.errors import InvalidInputError, NotFoundError
+from matchtree.errors import InvalidInputError, NotFoundError, UnavailableError
 from matchtree.events import MAX_BATCH, now_ms
 from matchtree.records import Watermark
 from matchtree.settings import Settings
 from matchtree.store import catalog, history, keys
 from matchtree.store.activity import fold_all
 from matchtree.store.archive import catch_up
-from matchtree.store.connection import claim_format, run_all, sync_client
+from matchtree.store.connection import Client, sync_client
 from matchtree.store.lease import Lease, hold_lease
 from matchtree.store.log import EventLog
+from matchtree.store.scripts import claim_format
 from matchtree.store.segments import LogFiles
 
 _FLAGS = [keys.restoring(stream) for stream in keys.LOG_STREAMS]
@@ -36,7 +35,7 @@ def restore_redis(settings: Settings, replace: bool = False) -> Restored:
     if not files.manifest().number:
         raise NotFoundError(f"There is no event log in {files.root} to restore from.")
     with sync_client(settings) as client, hold_lease(settings, "restore") as lease:
-        was_cut_short = any(run_all(client, [("EXISTS", flag) for flag in _FLAGS]))
+        was_cut_short = any(client.run([("EXISTS", flag) for flag in _FLAGS]))
         if not (replace or was_cut_short) and _holds_data(client):
             raise InvalidInputError(
                 "This Redis already holds users or items. "
@@ -47,51 +46,53 @@ def restore_redis(settings: Settings, replace: bool = False) -> Restored:
         for segment in files.manifest().segments if replace else ():
             files.read(segment, ["arrived_at"])
 
-        run_all(client, [claim_format(), *(("SET", flag, 1) for flag in _FLAGS)])
+        client.run([claim_format(), *(("SET", flag, 1) for flag in _FLAGS)])
         _continue_streams(client, catch_up(settings))
         _clear(client)
         restored = Restored(items=_replay_items(client, log, settings))
         for partition in keys.PARTITIONS:
             _replay_events(client, log.partition_events(partition), settings, lease, restored)
-        run_all(client, [("SET", keys.LOG_ID, files.manifest().log_id), *(("DEL", flag) for flag in _FLAGS)])
+        client.run([("SET", keys.LOG_ID, files.manifest().log_id), *(("DEL", flag) for flag in _FLAGS)])
         return restored
 
 
-def _holds_data(client: redis.Redis) -> bool:
-    return bool(client.exists(keys.records(keys.ITEMS))) or any(client.scan_iter(keys.ANY_USER_KEY, 1000))
+def _holds_data(client: Client) -> bool:
+    return any(client.run([("EXISTS", keys.records(keys.ITEMS))])) or any(client.scan(keys.ANY_USER_KEY))
 
 
-def _continue_streams(client: redis.Redis, watermark: Watermark) -> None:
+def _continue_streams(client: Client, watermark: Watermark) -> None:
     """New records must sort after the logged ones, even if this Redis has a slower clock."""
     for stream, last_id in watermark.items():
-        with suppress(redis.ResponseError):  # the stream is past that id already
-            client.xadd(keys.log_stream(stream), {"": ""}, id=last_id, maxlen=0, approximate=False)
+        try:
+            client.run([("XADD", keys.log_stream(stream), "MAXLEN", 0, last_id, "", "")])
+        except UnavailableError as error:
+            if "equal or smaller" not in str(error):  # which means that the stream is past that id already
+                raise
 
 
-def _clear(client: redis.Redis) -> None:
-    cursor: Any = None
-    while cursor != 0:
-        cursor, found = run_all(client, [("SCAN", cursor or 0, "MATCH", keys.ANY_USER_KEY, "COUNT", 1000)])[0]
-        run_all(client, [("UNLINK", key) for key in found])
-    run_all(client, [("UNLINK", keys.pending_activity(partition)) for partition in keys.PARTITIONS])
+def _clear(client: Client) -> None:
+    # In a cluster, keys may move to a node that the pass has already left.
+    while sum(len(client.run([("UNLINK", key) for key in page])) for page in client.scan(keys.ANY_USER_KEY)):
+        pass
+    client.run([("UNLINK", keys.pending_activity(partition)) for partition in keys.PARTITIONS])
     # A position that nobody has read turns away any fold that began before this.
-    run_all(client, [("SET", keys.FOLDED_THROUGH, history.as_json({"restore": uuid.uuid4().hex}))])
+    client.run([("SET", keys.FOLDED_THROUGH, history.as_json({"restore": uuid.uuid4().hex}))])
     for table in (keys.ITEMS, keys.ACTIVITY):
-        run_all(client, [("UNLINK", keys.records(table)), ("UNLINK", keys.feed(table))])
+        client.run([("UNLINK", keys.records(table)), ("UNLINK", keys.feed(table))])
 
 
-def _replay_items(client: redis.Redis, log: EventLog, settings: Settings) -> int:
+def _replay_items(client: Client, log: EventLog, settings: Settings) -> int:
     items = log.item_rows()
     for batch in items.iter_slices(MAX_BATCH):
         changes = [
             {name: value for name, value in row.items() if value is not None} for row in batch.to_dicts()
         ]
-        run_all(client, list(catalog.change_commands(changes, settings, replay=True)))
+        client.run(list(catalog.change_commands(changes, settings, replay=True)))
     return items.height - int(items["deleted"].sum())
 
 
 def _replay_events(
-    client: redis.Redis, events: pl.DataFrame, settings: Settings, lease: Lease, restored: Restored
+    client: Client, events: pl.DataFrame, settings: Settings, lease: Lease, restored: Restored
 ) -> None:
     ends_at = pl.col("arrived_at").max() + history.user_ttl_ms(settings)
     ttls = dict(events.group_by("user_id").agg(ends_at - now_ms()).iter_rows())
@@ -100,9 +101,9 @@ def _replay_events(
     ttls |= dict.fromkeys(idle, history.user_ttl_ms(settings))
     for batch in events.iter_slices(MAX_BATCH):
         lease.check()
-        run_all(client, list(history.add_commands(map(_stored_event, batch.to_dicts()), settings, ttls)))
+        client.run(list(history.add_commands(map(_stored_event, batch.to_dicts()), settings, ttls)))
         fold_all(client)
-    run_all(client, [("UNLINK", *keys.user(user)) for user in idle])
+    client.run([("UNLINK", key) for user in idle for key in keys.user(user)])
     restored.users += len(ttls) - len(idle)
     restored.events += events.height
 

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 
 from pydantic import TypeAdapter
 
+from matchtree.store.bucket import Bucket
 from matchtree.store.folder import Folder
 from matchtree.store.model_files import FORMAT, dump_json, load_record
 
@@ -43,7 +44,7 @@ _ROUTING = TypeAdapter(Routing)
 
 
 class RoutingRecords:
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder | Bucket) -> None:
         self._folder = folder
 
     def read(self) -> Routing:

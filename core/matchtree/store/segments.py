@@ -17,7 +17,8 @@ from pydantic import BaseModel, Field
 from matchtree.errors import LeaseHeldError, MatchtreeError, NewerFormatError, UnavailableError
 from matchtree.records import Watermark
 from matchtree.settings import Settings
-from matchtree.store.folder import Folder
+from matchtree.store.bucket import UncertainWriteError
+from matchtree.store.folder import data_folder
 
 LOG_FORMAT = 1
 
@@ -81,8 +82,8 @@ class LogManifest(BaseModel):
 
 class LogFiles:
     def __init__(self, settings: Settings) -> None:
-        self._folder = Folder(settings.data_dir / "log")
-        self.root = str((settings.data_dir / "log").absolute())
+        self._folder = data_folder(settings, "log")
+        self.root = str(self._folder.root)
 
     def manifest(self) -> LogManifest:
         with self._disk_errors():
@@ -115,7 +116,7 @@ class LogFiles:
         drop: Sequence[Segment] = (),
         watermark: Watermark | None = None,
     ) -> LogManifest:
-        """Makes one change to `base` durable, or raises and leaves the log as it was."""
+        """Makes one change to `base` durable. If it raises, the log has all of the change or none."""
         with self._disk_errors():
             number = max([base.number, *map(_number_of, self._list("manifests"))]) + 1
             self._require_newest(base)
@@ -128,6 +129,8 @@ class LogFiles:
                 changes = {"number": number, "segments": segments, "watermark": watermark or base.watermark}
                 manifest = base.model_copy(update=changes)
                 self._create(f"manifests/{number:012d}.json", manifest.model_dump_json().encode())
+            except UncertainWriteError:
+                raise  # The manifest may be there, and need its segments. If not, a later sweep takes them.
             except MatchtreeError:
                 for segment in added:  # a full disk needs the room back
                     self._folder.remove(f"segments/{segment.name}")

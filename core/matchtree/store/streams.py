@@ -1,6 +1,6 @@
 """Positions in Redis streams."""
 
-from matchtree.store.connection import Command
+from matchtree.store.cluster import Command
 
 
 def parse_id(stream_id: str) -> tuple[int, int]:
