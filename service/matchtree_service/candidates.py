@@ -52,7 +52,7 @@ def candidates_router(
         started = time.perf_counter()
         user = await store.read_user(wanted.user_id, with_tags=with_tags) if wanted.user_id else UserRecord()
         read = time.perf_counter()
-        user = _with_visits(user, visits) if visits else user
+        user = with_visits(user, visits) if visits else user
         query = Query(user, wanted.k, settings.beam, wanted.filters(), context, wanted.explain)
         recommender = serving.recommender(wanted.user_id or visitor)
         slow_scorer = recommender.tree and not recommender.tree.model.scorer.quick
@@ -111,7 +111,7 @@ def candidates_router(
     return router
 
 
-def _with_visits(user: UserRecord, visits: Sequence[Visit]) -> UserRecord:
+def with_visits(user: UserRecord, visits: Sequence[Visit]) -> UserRecord:
     now = now_ms()
     events = [
         *zip(user.item_ids, user.types, user.times, user.contexts, strict=True),

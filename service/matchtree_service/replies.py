@@ -20,6 +20,17 @@ def candidates_reply(request: Request, recommender: Recommender, query: Query, a
     metrics.REPLIES.labels(route, answer.lists[0][0]).inc()
     if len(answer) < query.k:
         metrics.SHORT_LISTS.labels(route).inc()
+    request.state.request_id = request_id = new_request_id(recommender.version)
+    reply = {
+        "request_id": request_id,
+        "model_version": recommender.version,
+        "items": candidate_rows(recommender, query, answer),
+        "notes": answer.notes,
+    }
+    return Response(orjson.dumps(reply), media_type="application/json")
+
+
+def candidate_rows(recommender: Recommender, query: Query, answer: Answer) -> list[dict[str, Any]]:
     items: list[dict[str, Any]] = []
     for source, found in answer.lists:
         item_ids = recommender.catalogue.items.ids_of(found.items)
@@ -35,11 +46,4 @@ def candidates_reply(request: Request, recommender: Recommender, query: Query, a
             ):
                 row["explain"] = {name: round(value, _DECIMALS) for name, value in parts.items()}
         items += rows
-    request.state.request_id = request_id = new_request_id(recommender.version)
-    reply = {
-        "request_id": request_id,
-        "model_version": recommender.version,
-        "items": items,
-        "notes": answer.notes,
-    }
-    return Response(orjson.dumps(reply), media_type="application/json")
+    return items
