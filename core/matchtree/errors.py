@@ -14,7 +14,15 @@ class NotFoundError(MatchtreeError):
 
 
 class UnavailableError(MatchtreeError):
-    """Redis or the disk cannot do the work now; the same call may succeed later."""
+    """Redis, the disk or a server cannot do the work now; the same call may succeed later."""
+
+
+class AccessDeniedError(MatchtreeError):
+    """The API key is missing or unknown, or lacks the scope."""
+
+
+class UnexpectedReplyError(MatchtreeError):
+    """What answered the client is no matchtree server, does not serve that route, or failed."""
 
 
 class LeaseHeldError(MatchtreeError):

@@ -1,0 +1,110 @@
+"""From a DataFrame to what the log would hold had its rows been posted."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import Any, TypeVar
+
+import polars as pl
+from pydantic import BaseModel, ValidationError
+
+from matchtree.errors import InvalidInputError, NotEnoughDataError
+from matchtree.events import Event, Item, now_ms
+from matchtree.records import ItemRecord
+from matchtree.store.catalog import Change, change_of, item_record
+from matchtree.store.history import stored_event
+from matchtree.store.segments import RECORD_SCHEMAS
+
+Table = Any
+"""A DataFrame of Polars or of pandas, which is no dependency."""
+Shape = TypeVar("Shape", bound=BaseModel)
+
+_COLUMNS = ("user_id", "item_id", "type", "timestamp", "tags", "context", "key")
+_LISTS = ("tags", "categories")
+_ROWS_AT_ONCE = 50_000
+
+
+def checked(shape: type[Shape], given: Mapping[str, Any], where: str = "") -> Shape:
+    try:
+        return shape.model_validate(given, extra="forbid")
+    except ValidationError as error:
+        problem = error.errors()[0]
+    place, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "missing":
+        message = "the value is missing"
+    elif problem["type"] == "extra_forbidden":
+        message = "there is no such parameter"
+    elif problem["type"] == "string_type" and isinstance(problem["input"], float):
+        message = (
+            f"{problem['input']} is a float, which may have lost digits. Give integers or text "
+            "(pandas makes floats of integers where one is missing)"
+        )
+    raise InvalidInputError(f"{where}{place}{place and ': '}{message}.")
+
+
+def read_events(table: Table) -> pl.DataFrame:
+    """Each event once, in the rows' order."""
+    schema, now = {name: RECORD_SCHEMAS["events"][name] for name in _COLUMNS}, now_ms()
+    logged = (
+        (
+            event.user_id,
+            event.item_id,
+            event.type,
+            now if event.timestamp is None else event.timestamp,
+            event.tags or [],
+            [{"key": key, "value": value} for key, value in (event.context or {}).items()],
+            stored_event(event, now).key,
+        )
+        for event in _rows(table, Event, "events")
+    )
+    pieces = []
+    while rows := list(islice(logged, _ROWS_AT_ONCE)):
+        pieces.append(pl.DataFrame(rows, schema, orient="row"))
+    if not pieces:
+        raise NotEnoughDataError("`events` has no rows.")
+    return pl.concat(pieces).unique(["user_id", "key"], keep="first", maintain_order=True).drop("key")
+
+
+def read_items(table: Table) -> list[ItemRecord]:
+    """An item's later rows change the fields that they give."""
+    fields: dict[str, Change] = defaultdict(dict)
+    for item in _rows(table, Item, "items"):
+        fields[item.item_id] |= change_of(item)
+    return [item_record(item_id, each) for item_id, each in fields.items()]
+
+
+def _rows(table: Table, shape: type[Shape], what: str) -> Iterator[Shape]:
+    if isinstance(table, pl.LazyFrame):
+        table = table.collect()
+    if not isinstance(table, pl.DataFrame) and not hasattr(table, "itertuples"):
+        raise InvalidInputError(f"`{what}` must be a Polars or pandas DataFrame, not {type(table).__name__}.")
+    columns = _columns(list(table.columns), shape, what)
+    table = table[list(columns.values())]
+    if isinstance(table, pl.DataFrame):
+        rows = table.iter_rows()
+    else:
+        rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
+    for number, row in enumerate(rows):
+        cells = {
+            name: _plain(name, cell) for name, cell in zip(columns, row, strict=True) if cell is not None
+        }
+        yield checked(shape, cells, f"Row {number} of `{what}`, ")
+
+
+def _columns(names: list[Any], shape: type[BaseModel], what: str) -> dict[str, str]:
+    """The column of each field that has one."""
+    found = {field: field for field in shape.model_fields if field in names}
+    for field, about in shape.model_fields.items():
+        if about.is_required() and field not in found:
+            raise InvalidInputError(f"`{what}` has no column {field!r}, only {names}. Rename one to that.")
+        if names.count(found.get(field)) > 1:
+            raise InvalidInputError(f"`{what}` has several columns named {found[field]!r}.")
+    return found
+
+
+def _plain(field: str, cell: Any) -> Any:
+    if hasattr(cell, "tolist"):  # numpy's, inside pandas
+        return _plain(field, cell.tolist())
+    if isinstance(cell, dict):  # a struct has every key in every row
+        return {key: value for key, value in cell.items() if value is not None}
+    return [cell] if field in _LISTS and isinstance(cell, str | int) else cell
