@@ -68,7 +68,7 @@ class Bucket:
 
     @contextmanager
     def _failures(self) -> Iterator[None]:
-        """Lets only a missing file through. s3fs raises the errors of three libraries, with no common base."""
+        """Lets only a missing file through. The errors that s3fs passes on have no common base."""
         try:
             yield
         except Exception as error:

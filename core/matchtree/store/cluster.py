@@ -82,10 +82,7 @@ class Routes:
                 deadline = deadline or monotonic() + self._patience_s
                 if monotonic() > deadline:
                     raise UnavailableError("Redis Cluster is moving this data to another node. Try again.")
-                pause = min(2 * pause or TOPOLOGY: list[Command] = [("INFO", "cluster"), ("CLUSTER", "SLOTS")]
-"""Its replies go to `masters`."""
-
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S)
+                pause = min(2 * pause or _FIRST_PAUSE_S, _LONGEST_PAUSE_S)
         return replies
 
     def _learn(self, refusal: ResponseError, command: Command) -> Node:
