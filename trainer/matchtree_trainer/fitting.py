@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from itertools import chain, islice, repeat
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,15 @@ import torch
 
 from matchtree.errors import NotEnoughDataError
 from matchtree.records import UserRecord
-from matchtree.retrieval.arrays import Mask
 from matchtree.retrieval.model import TreeModel
 from matchtree.retrieval.tree import Tree
 from matchtree.settings import Settings
-from matchtree_trainer import holdout
-from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer import holdout, parallel
+from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.learners import LEARNERS
 from matchtree_trainer.learners.base import Learner, Round
 from matchtree_trainer.signals.fitting import fit_signals, with_signals
+from matchtree_trainer.timeline import Timeline
 from matchtree_trainer.tree_learning import category_tree, clustered_tree, random_tree
 from matchtree_trainer.validation import Validation
 
@@ -50,7 +51,7 @@ def fit_tree(
     dataset: Dataset, settings: Settings, start: TreeModel | None = None, progress: Progress = lambda *_: None
 ) -> TreeFit:
     """Trains from nothing, or on from `start` where that fits the settings."""
-    if not _target_count(dataset.timeline):
+    if not any(dataset.timeline.target_counts):
         raise NotEnoughDataError(
             "There is nothing to learn a tree from yet: it takes a user with two events, the later one of a "
             "type that counts as a target."
@@ -72,16 +73,14 @@ def fit_tree(
         signals = None
     elif len(held.cases) >= 4 * MIN_CASES:
         progress("Weighing live signals", 0)
-        signals = fit_signals(model, dataset, held, held.cases[checked:], checks, settings, signals)
+        signals = parallel.from_leader(
+            partial(fit_signals, model, dataset, held, held.cases[checked:], checks, settings, signals)
+        )
     before_refit = with_signals(model, signals, validation.catalogue.activity)
-    if held.held.any():
-        run.refit(held.held)
+    if held.held.any() or dataset.timeline.rest:
+        run.refit(held.boosted(dataset.timeline, _HELD_BACK_BOOST))
     final = with_signals(run.model(), signals, dataset.timeline.activity(dataset.item_count))
     return TreeFit(final, before_refit, checks, dataset.sample_users(_PROBES, rng), warm, run.curve)
-
-
-def _target_count(timeline: Timeline) -> int:
-    return int(np.count_nonzero((timeline.weights > 0) & (timeline.starts < np.arange(len(timeline)))))
 
 
 def _hold_back(
@@ -92,7 +91,7 @@ def _hold_back(
         held = holdout.last_period(dataset, settings.period_days, rng, only_fresh=only_fresh)
     else:
         held = holdout.last_events(dataset, rng, only_fresh=only_fresh)
-    if _target_count(held.train):
+    if any(held.train.target_counts):
         return held
     return replace(held, train=dataset.timeline, held=np.zeros_like(held.held), cases=[])
 
@@ -104,7 +103,7 @@ class _Run:
         self.learner, self.train, self.checks, self.progress = learner, train, checks, progress
         self.dataset, self.settings, self.plan = learner.dataset, learner.settings, learner.plan
         self.branching = self.settings.branching or self.plan.branching
-        self.steps_per_epoch = -(-_target_count(train) // self.plan.batch_size)
+        self.steps_per_epoch = self.plan.steps_for(train.target_counts)
         most = max(self.plan.max_steps, self.steps_per_epoch)
         planned = np.clip(self.plan.epochs * self.steps_per_epoch, self.plan.min_steps, most)
         self.steps = self.settings.epochs * self.steps_per_epoch if self.settings.epochs else float(planned)
@@ -120,21 +119,16 @@ class _Run:
         rounds = self.plan.warm_rounds if warm else self.plan.rounds
         for number, stretch in enumerate(rounds, 1):
             if number == 1 or self.settings.tree == "learnt":
-                self.learner.use_tree(self._tree(trained=warm or number > 1), self.train)
+                tree = self._tree(trained=warm or number > 1)
+                # Every process made one, and a difference in rounding must not part them.
+                self.learner.use_tree(parallel.leaders(tree), self.train)
             self._round(stretch, number, f"Round {number} of {len(rounds)}")
         if self.best:
             self.learner = self.best[1]
 
-    def refit(self, held: Mask) -> None:
-        timeline = self.dataset.timeline
+    def refit(self, timeline: Timeline) -> None:
         # At least one whole pass, or some of the newest events would go unseen.
-        steps = max(
-            round(self.plan.refit.share * self.steps), -(-_target_count(timeline) // self.plan.batch_size)
-        )
-
-        timeline = replace(
-            timeline, weights=np.where(held, _HELD_BACK_BOOST * timeline.weights, timeline.weights)
-        )
+        steps = max(round(self.plan.refit.share * self.steps), self.plan.steps_for(timeline.target_counts))
         for _ in self._losses(timeline, self.plan.refit, steps, "Fitting the held-back events"):
             pass
 
@@ -159,7 +153,8 @@ class _Run:
             loss = float(np.mean(list(islice(losses, between_checks))))
             if len(self.checks.cases) < MIN_CASES:
                 continue
-            qualities.append(quality := self.checks.outcome(self.model()).quality)
+            quality = parallel.from_leader(lambda: self.checks.outcome(self.model()).quality)
+            qualities.append(quality)
             epochs = round(self.steps_taken / self.steps_per_epoch, 2)
             self.curve.append({"round": number, "epochs": epochs, "loss": loss, "ndcg@200": quality})
             if not self.best or quality >= self.best[0]:
@@ -168,8 +163,7 @@ class _Run:
                 break
 
     def _losses(self, timeline: Timeline, stretch: Round, steps: int, stage: str) -> Iterator[float]:
-        batches = chain.from_iterable(map(self.learner.batches, repeat(timeline)))
-        for step, batch in enumerate(islice(batches, steps)):
+        for step, batch in enumerate(islice(self.learner.endless_batches(timeline), steps)):
             self.steps_taken += 1
             self.progress(stage, (step + 1) / steps)
             yield self.learner.step(batch, stretch.start + (stretch.end - stretch.start) * step / steps)

@@ -1,7 +1,7 @@
 """Holds events back from training, as questions with known answers."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from matchtree.records import DAY_MS, UserRecord
 from matchtree.retrieval.arrays import Floats, Ints, Mask, distinct
 from matchtree.retrieval.history import Context
 from matchtree.retrieval.signals.activity import Activity
-from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer.dataset import Dataset
+from matchtree_trainer.timeline import Timeline
 
 MAX_CASES = 8000
 _HISTORY_KEPT = 1000
@@ -40,17 +41,27 @@ class Case:
 class Holdout:
     train: Timeline
     held: Mask
-    """Over the whole timeline."""
+    """Over the timeline's first shard, which the cases come from."""
     cases: Sequence[Case]
     """In random order, so any slice is a fair sample."""
     exclude_seen: bool
     """True where users hardly ever repeat an item."""
+    held_in: Callable[[Timeline], Mask]
+    """The same as `held`, for any other shard."""
+
+    def boosted(self, timeline: Timeline, factor: float) -> Timeline:
+        """The whole timeline, in which the held-back events weigh more."""
+
+        def boost(shard: Timeline, held: Mask) -> Timeline:
+            return replace(shard, weights=np.where(held, factor * shard.weights, shard.weights))
+
+        return boost(timeline, self.held).with_rest(lambda shard: boost(shard, self.held_in(shard)))
 
 
 def last_events(dataset: Dataset, rng: np.random.Generator, *, only_fresh: bool = False) -> Holdout:
     """Some users' last target, and whatever followed it. Users whose target is fresh are taken first."""
     timeline = dataset.timeline
-    targets = np.flatnonzero((timeline.weights > 0) & (timeline.starts < np.arange(len(timeline))))
+    targets = np.flatnonzero(timeline.targets)
     last = rng.permutation(targets[np.diff(timeline.users[targets], append=-1) != 0])
     last = last[np.argsort(~timeline.fresh[last], kind="stable")]
     if only_fresh:
@@ -58,7 +69,8 @@ def last_events(dataset: Dataset, rng: np.random.Generator, *, only_fresh: bool 
     last = last[: min(MAX_CASES, int(_MOST_HELD * len(targets)))]
     held_from = np.full(len(timeline), len(timeline))
     held_from[timeline.users[last]] = last
-    return _holdout(dataset, np.arange(len(timeline)) >= held_from[timeline.users], rng)
+    held = np.arange(len(timeline)) >= held_from[timeline.users]
+    return _holdout(dataset, held, lambda shard: np.zeros(len(shard), bool), rng)
 
 
 def last_period(
@@ -66,10 +78,16 @@ def last_period(
 ) -> Holdout:
     """Everything in the last `days` of the log's bulk, or in the last part of a log too short for that."""
     timeline = dataset.timeline
-    held = timeline.activity(dataset.item_count).calendar.ages(timeline.times // DAY_MS) < days
-    if held.mean() > _MOST_HELD:
-        held = timeline.times > np.quantile(timeline.times, 1 - _MOST_HELD, method="lower")
-    return _holdout(dataset, held & timeline.fresh if only_fresh else held, rng)
+    calendar = timeline.activity(dataset.item_count).calendar
+    recent = calendar.ages(timeline.times // DAY_MS) < days
+    cut = np.quantile(timeline.times, 1 - _MOST_HELD, method="lower") if recent.mean() > _MOST_HELD else None
+
+    # In every shard, or the others would give away what is in fashion in that period.
+    def held_in(shard: Timeline) -> Mask:
+        held: Mask = calendar.ages(shard.times // DAY_MS) < days if cut is None else shard.times > cut
+        return held & shard.fresh if only_fresh else held
+
+    return _holdout(dataset, held_in(timeline), held_in, rng)
 
 
 def cases_of(
@@ -112,8 +130,10 @@ def repeats_are_rare(timeline: Timeline) -> bool:
     return len(distinct(pairs)) > (1 - _RARE_REPEATS) * len(pairs)
 
 
-def _holdout(dataset: Dataset, held: Mask, rng: np.random.Generator) -> Holdout:
+def _holdout(
+    dataset: Dataset, held: Mask, held_in: Callable[[Timeline], Mask], rng: np.random.Generator
+) -> Holdout:
     timeline = dataset.timeline
-    train = timeline.take(~held)
+    train = timeline.take(~held).with_rest(lambda shard: shard.take(~held_in(shard)))
     cases = cases_of(dataset, train, timeline.take(held), rng, MAX_CASES)
-    return Holdout(train, held, cases, repeats_are_rare(timeline))
+    return Holdout(train, held, cases, repeats_are_rare(timeline), held_in)

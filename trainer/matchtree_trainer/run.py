@@ -2,12 +2,14 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import polars as pl
 
 from matchtree.errors import DamagedModelError, LeaseHeldError, NotEnoughDataError, NotFoundError
 from matchtree.records import ItemRecord
+from matchtree.retrieval.model import TreeModel
 from matchtree.settings import Settings
 from matchtree.settings.training import RECIPE_FIELDS
 from matchtree.store.archive import catch_up
@@ -15,11 +17,13 @@ from matchtree.store.lease import Lease, hold_lease
 from matchtree.store.log import EventLog, arrived_after
 from matchtree.store.registry import Registry
 from matchtree.versions import Version, load_version, require_device
+from matchtree_trainer import parallel
 from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.fitting import fit_tree
 from matchtree_trainer.gate import judge_tags, judge_tree
 from matchtree_trainer.release import Release, Trained, release
 from matchtree_trainer.reporting import Reporter, TerminalReporter
+from matchtree_trainer.shards import read_shards, scratch_folder, tag_sample
 from matchtree_trainer.tags.bundling import fit_tag_bundle
 
 LEASE_NAME = "training"
@@ -40,6 +44,14 @@ def train_once(settings: Settings, *, warm: bool = False, force: bool = False) -
         return train(serving_recipe(settings) if warm else settings, lease, reporter, warm=warm, force=force)
 
 
+def assist() -> None:
+    """The whole run of every process but the leader: its part of each step of the tree model."""
+    if job := parallel.leaders(None):
+        dataset, settings, start = job
+        with suppress(NotEnoughDataError):  # The leader says so.
+            fit_tree(dataset, settings, start and TreeModel.restore(*start))
+
+
 def serving_recipe(settings: Settings) -> Settings:
     """What `matchtree train` was told for the serving version holds, unless a setting overrides it."""
     registry = Registry(settings)
@@ -56,20 +68,24 @@ def train(
     reporter.progress("Reading the log", 0)
     watermark, log = catch_up(settings), EventLog(settings)
     log_events = log.event_count()
-    events, items = log.events(watermark, last=settings.train_window), log.items(watermark)
-    serving = _serving_version(settings, reporter)
-
-    def marked(part: str) -> pl.DataFrame:
-        return events.with_columns(fresh=arrived_after(serving.watermarks.get(part, {})))
-
+    items, serving = log.items(watermark), _serving_version(settings, reporter)
     trained, lacking = [], None
-    try:
-        trained.append(
-            _train_tree(marked("tree"), items, serving, settings, reporter, warm=warm, force=force)
-        )
-    except NotEnoughDataError as error:
-        lacking = error
-    if fitted := fit_tag_bundle(marked("tags"), items, settings, reporter.progress):
+    with scratch_folder(settings) as scratch:
+        shards = read_shards(log, watermark, settings, scratch)
+
+        def marked(part: str) -> list[pl.LazyFrame]:
+            return [
+                each.with_columns(fresh=arrived_after(serving.watermarks.get(part, {}))) for each in shards
+            ]
+
+        try:
+            dataset = _dataset(marked("tree"), items, settings, reporter, scratch)
+            trained.append(_train_tree(dataset, serving, settings, reporter, warm=warm, force=force))
+            del dataset
+        except NotEnoughDataError as error:
+            lacking = error
+        sample = tag_sample(marked("tags"), settings.shard_events)
+    if fitted := fit_tag_bundle(sample, items, settings, reporter.progress):
         fit, bundle = fitted
         trained.append(Trained(bundle, judge_tags(fit, bundle, serving.tags, force=force), fit.metrics))
     if lacking and not trained:
@@ -92,27 +108,36 @@ def _serving_version(settings: Settings, reporter: Reporter) -> Version:
     return Version()
 
 
-def _train_tree(
-    events: pl.DataFrame,
+def _dataset(
+    shards: Sequence[pl.LazyFrame],
     items: Sequence[ItemRecord],
-    serving: Version,
     settings: Settings,
     reporter: Reporter,
-    *,
-    warm: bool,
-    force: bool,
-) -> Trained:
-    if events.is_empty():
+    scratch: Path,
+) -> Dataset:
+    moments = shards[0].select("user_id", "timestamp").collect()
+    if moments.is_empty():
+        parallel.leaders(None)  # Sends the other processes home.
         raise NotEnoughDataError("There are no events yet. Post some to /v1/events, then train again.")
-    if settings.objective == "next-event" and looks_like_baskets(events):
+    if settings.objective == "next-event" and looks_like_baskets(moments):
         reporter.note(
             "This log looks like baskets: most events share their user and time with several others. "
             "If the order inside one means nothing, `--objective next-period` should do better."
         )
-    for name in sorted(settings.type_weights.keys() - set(events["type"].unique())):
+    unused = set(settings.type_weights)
+    for shard in shards:
+        unused -= set(shard.select("type").unique().collect()["type"])
+    for name in sorted(unused):
         reporter.note(f"No event has the type {name!r}, so its weight does nothing.")
-    dataset = Dataset.of(events, items, settings.type_weights)
-    fit = fit_tree(dataset, settings, serving.tree if warm else None, reporter.progress)
+    return Dataset.of_shards(shards, items, settings.type_weights, scratch)
+
+
+def _train_tree(
+    dataset: Dataset, serving: Version, settings: Settings, reporter: Reporter, *, warm: bool, force: bool
+) -> Trained:
+    start = serving.tree if warm else None
+    parallel.leaders((dataset, settings, start and (start.config(), start.arrays())))
+    fit = fit_tree(dataset, settings, start, reporter.progress)
     if settings.live_signals and not fit.model.signals:
         reporter.note(
             "This model uses no trend or repeat signals: they did not help, there were too few "
@@ -121,7 +146,9 @@ def _train_tree(
     reporter.progress("Checking the new model", 0)
     validation = fit.validation
     metrics = {
-        "events": len(dataset.timeline),
+        "events": dataset.timeline.event_count,
+        "shards": len(dataset.timeline.rest) + 1,
+        "processes": parallel.team.size,
         "items": dataset.item_count,
         "warm_start": fit.warm,
         "live_signals": fit.model.signals is not None,

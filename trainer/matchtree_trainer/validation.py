@@ -13,9 +13,9 @@ from matchtree.retrieval.live.popular_index import PopularIndex
 from matchtree.retrieval.live.selection import Query
 from matchtree.retrieval.live.tree_index import TreeIndex
 from matchtree.retrieval.model import TreeModel
-from matchtree_trainer.dataset import Timeline
 from matchtree_trainer.holdout import Case, moments
 from matchtree_trainer.metrics import Hits
+from matchtree_trainer.timeline import Timeline
 
 K = 200
 

@@ -72,14 +72,23 @@ def train(
     redis_url: RedisUrl = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Train on every event so far, check the result, and publish it. Exits with 1 if it is refused."""
+    """Train on every event so far, check the result, and publish it. Exits with 1 if it is refused.
+
+    To share the work among processes or cards: torchrun --nproc-per-node 2 -m matchtree train
+    """
     settings = _settings_from(context)
     from matchtree.store.embedded import connected
-    from matchtree_trainer.run import train_once
+    from matchtree_trainer import parallel
+    from matchtree_trainer.run import assist, train_once
 
-    with connected(settings) as settings:
-        if train_once(settings, warm=warm, force=force).manifest.refused:
-            raise typer.Exit(1)
+    with parallel.joined(settings.device):
+        if parallel.team.rank:
+            assist()
+            return
+        with connected(settings) as settings:
+            released = train_once(settings, warm=warm, force=force)
+    if released.manifest.refused:
+        raise typer.Exit(1)
 
 
 def trainer(

@@ -41,11 +41,19 @@ class TrainingSettings(BaseModel):
     tag_model: TagModelName = Field("hdlpr-ns", description="The model behind `/v1/candidates/tags`.")
     min_tag_uses: int = Field(5, ge=1, description="Tags used less often are left out of the tag model.")
     train_window: int = Field(10_000_000, ge=1, description="Training reads this many of the newest events.")
+    shard_events: int = Field(
+        2_000_000, ge=1000, description="Training holds about this many events in memory at a time."
+    )
     train_every_s: float = Field(3600, gt=0, description="Seconds between scheduled training runs.")
     versions_kept: int = Field(
         10, ge=1, description="The scheduled trainer prunes all but this many versions, and those in use."
     )
 
 
-RECIPE_FIELDS = set(TrainingSettings.model_fields) - {"train_window", "train_every_s", "versions_kept"}
+RECIPE_FIELDS = set(TrainingSettings.model_fields) - {
+    "train_window",
+    "shard_events",
+    "train_every_s",
+    "versions_kept",
+}
 """The settings that shape a model. Each version records them."""

@@ -1,5 +1,7 @@
 """Reading the Parquet log: the events that training learns from, and the items' state."""
 
+from collections.abc import Iterator
+
 import polars as pl
 
 from matchtree.records import ItemRecord, Watermark
@@ -42,6 +44,14 @@ def without_erased(events: pl.DataFrame, erasures: pl.DataFrame) -> pl.DataFrame
     )
 
 
+def each_once(events: pl.DataFrame, erasures: pl.DataFrame) -> pl.DataFrame:
+    """From all the logged rows of some users: each event once, in order of arrival, without the erased."""
+    events = without_erased(events, erasures).sort(ARRIVAL_ORDER)
+    return events.unique(["user_id", "key"], keep="first", maintain_order=True).with_columns(
+        pl.col("tags", "context").fill_null([])
+    )
+
+
 def _within(upto: Watermark | None) -> pl.Expr:
     return _EVERY_ROW if upto is None else ~arrived_after(upto)
 
@@ -64,6 +74,24 @@ class EventLog:
         """From the manifest alone, so it counts what the next compaction will drop."""
         return sum(segment.rows for segment in self._files.manifest().of_kind("events"))
 
+    def event_files(self, upto: Watermark | None = None) -> Iterator[pl.DataFrame]:
+        """The logged rows, one file at a time, for `each_once`. A compaction meanwhile makes some repeat."""
+        manifest, done = self._files.manifest(), set[str]()
+        while True:
+            try:
+                for segment in manifest.of_kind("events"):
+                    if segment.name not in done:
+                        yield self._files.read(segment).filter(_within(upto))
+                        done.add(segment.name)
+                return
+            except DamagedLogError:
+                tried, manifest = manifest, self._files.manifest()
+                if manifest.number == tried.number:
+                    raise
+
+    def erasures(self) -> pl.DataFrame:
+        return self._read({"erasures": _EVERY_ROW})["erasures"]
+
     def partition_events(self, partition: str) -> pl.DataFrame:
         """All the events of one partition's users: a sixteenth of the log."""
         return self._events_where(pl.col("partition") == partition)
@@ -78,10 +106,7 @@ class EventLog:
 
     def _events_where(self, wanted: pl.Expr) -> pl.DataFrame:
         tables = self._read({"erasures": _EVERY_ROW, "events": wanted})
-        events = without_erased(tables["events"], tables["erasures"]).sort(ARRIVAL_ORDER)
-        return events.unique(["user_id", "key"], keep="first", maintain_order=True).with_columns(
-            pl.col("tags", "context").fill_null([])
-        )
+        return each_once(tables["events"], tables["erasures"])
 
     def _read(self, wanted: dict[Kind, pl.Expr]) -> dict[Kind, pl.DataFrame]:
         """The tables as one manifest lists them, although a compaction may be replacing files meanwhile."""

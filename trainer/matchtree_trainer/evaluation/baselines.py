@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from matchtree.retrieval.arrays import Floats, Ints
-from matchtree_trainer.dataset import Timeline
+from matchtree_trainer.timeline import Timeline
 
 _DECAY = 0.8
 """Of a history's weight, with each step back."""

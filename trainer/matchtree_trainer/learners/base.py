@@ -1,6 +1,7 @@
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -10,9 +11,13 @@ from matchtree.retrieval.model import TreeModel
 from matchtree.retrieval.scorers.base import Scorer
 from matchtree.retrieval.tree import Tree
 from matchtree.settings import Settings
-from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer import parallel
+from matchtree_trainer.dataset import Dataset
+from matchtree_trainer.timeline import Timeline
 
 Batch = TypeVar("Batch")
+
+_SMALLEST_PART = 4
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,15 @@ class Plan:
     checked_cases: int = 3000
     """Held-back cases asked at each check."""
 
+    @property
+    def own_batch_size(self) -> int:
+        """This process's part of a step. Batch norm needs a few rows."""
+        return max(-(-self.batch_size // parallel.team.size), _SMALLEST_PART)
+
+    def steps_for(self, counts: Iterable[int]) -> int:
+        """Of one pass over shards with these numbers of targets."""
+        return sum(-(-count // self.batch_size) for count in counts)
+
 
 class Learner(ABC, Generic[Batch]):
     """One scorer's weights and optimiser. `fitting.py` drives it, and keeps its best state by `deepcopy`."""
@@ -53,6 +67,22 @@ class Learner(ABC, Generic[Batch]):
 
     def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
         self.dataset, self.settings, self.rng = dataset, settings, rng
+        # Parallel processes share `rng`, so what depends on a process's own batch must not draw from it.
+        self.step_rng = rng if parallel.team.size == 1 else rng.spawn(parallel.team.size)[parallel.team.rank]
+        self._shards_begun = 0
+
+    def endless_batches(self, timeline: Timeline) -> Iterator[Batch]:
+        """This process's batch for each step, pass after pass."""
+        return parallel.own_share(chain.from_iterable(map(self.batches, repeat(timeline))))
+
+    def shards_in_turn(self, timeline: Timeline) -> Iterator[Timeline]:
+        """Those with targets. It goes on where the last pass stopped, as a round may be less than a pass."""
+        counts = timeline.target_counts
+        for _ in counts:
+            number = self._shards_begun % len(counts)
+            self._shards_begun += 1
+            if counts[number]:
+                yield timeline.shard(number)
 
     @abstractmethod
     def start_from(self, model: TreeModel) -> bool:
@@ -68,7 +98,7 @@ class Learner(ABC, Generic[Batch]):
 
     @abstractmethod
     def batches(self, timeline: Timeline) -> Iterator[Batch]:
-        """One shuffled pass over the targets, with at least one batch."""
+        """One shuffled pass over the targets of all shards, with at least one batch."""
 
     @abstractmethod
     def step(self, batch: Batch, rate: float) -> float:

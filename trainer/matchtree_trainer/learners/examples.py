@@ -7,7 +7,7 @@ import numpy as np
 from matchtree.records import DAY_MS
 from matchtree.retrieval.arrays import Ints
 from matchtree.settings import Settings
-from matchtree_trainer.dataset import Timeline
+from matchtree_trainer.timeline import Timeline
 
 
 @dataclass(frozen=True)

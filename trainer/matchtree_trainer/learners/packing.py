@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from matchtree.retrieval.arrays import Ints, Ragged
-from matchtree_trainer.dataset import Timeline
 from matchtree_trainer.learners.examples import Examples
+from matchtree_trainer.timeline import Timeline
 
 
 @dataclass(frozen=True)

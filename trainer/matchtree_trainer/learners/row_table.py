@@ -3,6 +3,7 @@ import torch
 from torch import Tensor
 
 from matchtree.retrieval.arrays import Ints
+from matchtree_trainer import parallel
 
 _BETAS = (0.9, 0.99)
 
@@ -28,10 +29,9 @@ class RowTable:
 
     @torch.no_grad()
     def step(self, rate: float, decay: float = 0.0) -> None:
-        lent, self._lent = self._lent, None
-        if lent is None or (gradient := lent[1].grad) is None:
+        if not (used := self._used()):
             return
-        rows, values = lent
+        rows, values, gradient = used
         steps = self._steps.index_select(0, rows) + 1
         moments = self._moments.index_select(0, rows)
         mean, square = moments.unbind(1)
@@ -42,3 +42,14 @@ class RowTable:
         self._steps.index_copy_(0, rows, steps)
         self._moments.index_copy_(0, rows, moments)
         self.weights.index_copy_(0, rows, values)
+
+    def _used(self) -> tuple[Tensor, Tensor, Tensor] | None:
+        """The rows that this step used in any process, their values, and their gradient."""
+        lent, self._lent = self._lent, None
+        used = (*lent, lent[1].grad) if lent and lent[1].grad is not None else None
+        if parallel.team.size == 1 or not len(self.weights):
+            return used
+        # A process that used no row must still take part.
+        rows, _, gradient = used or (self.weights.new_zeros(0, dtype=torch.int64), None, self.weights[:0])
+        rows, gradient = parallel.average_rows(rows, gradient)
+        return rows, self.weights.index_select(0, rows), gradient

@@ -13,13 +13,15 @@ from matchtree.retrieval.scorers.sequence import SequenceScorer
 from matchtree.retrieval.tree import Tree
 from matchtree.retrieval.weights import weights_of
 from matchtree.settings import Settings
-from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer import parallel
+from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.learners.base import Learner, Plan, Round
 from matchtree_trainer.learners.examples import draw_examples
 from matchtree_trainer.learners.item_table import ItemTable
 from matchtree_trainer.learners.packing import Packed, pack
 from matchtree_trainer.learners.row_table import RowTable
 from matchtree_trainer.learners.softmax import Level, softmax_loss
+from matchtree_trainer.timeline import Timeline
 
 _WIDTH, _HEADS, _LENGTH = 128, 2, 64
 _DROPOUT = 0.5
@@ -41,7 +43,7 @@ class SequenceLearner(Learner[Packed]):
         super().__init__(dataset, settings, rng)
         self.plan = Plan(
             branching=8,
-            batch_size=int(np.clip(len(dataset.timeline) // 16, 64, 1024)),
+            batch_size=int(np.clip(dataset.timeline.event_count // 16, 64, 1024)),
             epochs=12,
             min_steps=150,
             max_steps=5000,
@@ -87,26 +89,29 @@ class SequenceLearner(Learner[Packed]):
         self._refresh_nodes(timeline)
 
     def batches(self, timeline: Timeline) -> Iterator[Packed]:
-        self._refresh_nodes(timeline)
-        return pack(draw_examples(timeline, self.settings, self.rng), _LENGTH, self.plan.batch_size, self.rng)
+        for shard in self.shards_in_turn(timeline):
+            self._refresh_nodes(timeline)
+            examples = draw_examples(shard, self.settings, self.rng)
+            yield from pack(examples, _LENGTH, self.plan.own_batch_size, self.rng)
 
     def step(self, batch: Packed, rate: float) -> float:
         timeline, rate = batch.timeline, rate * _PEAK_RATE
         seen, targets = timeline.items[batch.events], timeline.items[batch.targets]
         weights = self._tensor(timeline.weights[batch.targets] / timeline.weights[batch.targets].sum())
-        candidates, log_chances = self.levels[-1].sample(targets, _RANDOM_ITEMS, self.rng)
+        candidates, log_chances = self.levels[-1].sample(targets, _RANDOM_ITEMS, self.step_rng)
         rows = self.items.lend(np.concatenate([seen.ravel(), candidates]))
         inputs, outputs = torch.split(rows, [seen.size, len(candidates)])
         users = self._user_vectors(batch, inputs[:, :-1].reshape(*seen.shape, -1))
         biases = outputs[:, -1] - self._tensor(log_chances)
         answers, hidden = self._tensor(candidates.searchsorted(targets)), self._own_items(batch, candidates)
         loss = softmax_loss(users, outputs[:, :-1], biases, answers, weights, hidden)
-        some = slice(self.rng.integers(min(_INNER_STRIDE, len(targets))), None, _INNER_STRIDE)
+        some = slice(self.step_rng.integers(min(_INNER_STRIDE, len(targets))), None, _INNER_STRIDE)
         inner = self._inner_loss(users[some], targets[some], weights[some] * _INNER_STRIDE)
         (loss + _INNER_WEIGHT * inner).backward()  # type: ignore[no-untyped-call]
 
         for group, factor in zip(self.optimiser.param_groups, (1, _CONTEXT_RATE), strict=True):
             group["lr"] = rate * factor
+        parallel.average_gradients(self.encoder.parameters())
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.items.step(rate, _ROW_DECAY)
@@ -129,10 +134,12 @@ class SequenceLearner(Learner[Packed]):
         return SequenceScorer(self.config, arrays, self.tree, self.settings.device)
 
     def _refresh_nodes(self, timeline: Timeline) -> None:
-        """Once a pass, since it reads the whole catalogue."""
-        path = self.tree.ancestors(timeline.items)
-        self.levels = [Level.of(nodes, size) for nodes, size in zip(path, self.tree.sizes, strict=True)]
-        uses = np.bincount(timeline.items, minlength=self.tree.item_count)
+        """Once a shard, since it reads the whole catalogue."""
+        uses, path = timeline.uses(self.tree.item_count), self.tree.ancestors(np.arange(self.tree.item_count))
+        self.levels = [
+            Level.of(np.bincount(nodes, uses, size))
+            for nodes, size in zip(path, self.tree.sizes, strict=True)
+        ]
         self.means = [
             self._tensor(means) for means in self.tree.means(self.items.folded(), np.sqrt(uses + 1))
         ]
@@ -144,7 +151,7 @@ class SequenceLearner(Learner[Packed]):
         return torch.cat([projected, means[:, -1:]], dim=1) + residuals
 
     def _user_vectors(self, batch: Packed, items: Tensor) -> Tensor:
-        timeline, tokens = batch.timeline, self.dataset.context_tokens
+        timeline, tokens = batch.timeline, batch.timeline.context_tokens
         times = timeline.times[batch.events]
         gaps = gaps_before(times.ravel(), np.flatnonzero(batch.steps == 0)).reshape(times.shape)
         events = Events(
@@ -162,7 +169,7 @@ class SequenceLearner(Learner[Packed]):
         )
         # A request may come without a context, so some targets are asked without theirs.
         asked_in = tokens[timeline.contexts[batch.targets]]
-        asked_in[self.rng.random(len(asked_in)) < _CONTEXT_DROPOUT] = -1
+        asked_in[self.step_rng.random(len(asked_in)) < _CONTEXT_DROPOUT] = -1
         return self.encoder.user_vectors(states, self._tensor(asked_in))
 
     def _own_items(self, batch: Packed, candidates: Ints) -> tuple[Tensor, Tensor]:
@@ -178,7 +185,7 @@ class SequenceLearner(Learner[Packed]):
         loss = users.new_zeros(())
         projections, _ = self.projections.lend(np.arange(self.tree.leaf_level))
         for level, answers in enumerate(self.tree.ancestors(targets)[:-1]):
-            nodes, log_chances = self.levels[level].sample(answers, _RANDOM_NODES, self.rng)
+            nodes, log_chances = self.levels[level].sample(answers, _RANDOM_NODES, self.step_rng)
             residuals, _ = self.residuals[level].lend(nodes)
             rows = self._node_rows(level, self.means[level][self._tensor(nodes)], residuals, projections)
             biases, columns = (

@@ -16,8 +16,9 @@ from matchtree.retrieval.live.tree_index import TreeIndex
 from matchtree.retrieval.signals.activity import Activity
 from matchtree.retrieval.signals.habits import CATEGORY_FEATURES
 from matchtree.retrieval.signals.terms import category_shares
-from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.holdout import Case, cases_of, moments
+from matchtree_trainer.timeline import Timeline
 
 _EARLIER_PERIODS = 6
 _CASES_PER_PERIOD = 4000
@@ -71,7 +72,7 @@ def period_cuts(
         if len(known) < 3 * len(future):
             break
         yield Cut(
-            known.activity(dataset.item_count),
+            train.activity(dataset.item_count, start),
             cases_of(dataset, known, future, rng, _CASES_PER_PERIOD),
             False,
         )

@@ -10,12 +10,13 @@ from matchtree.retrieval.arrays import Ints
 from matchtree.retrieval.scorers.paper.scorers import first_rows
 from matchtree.retrieval.tree import Tree
 from matchtree.settings import Settings
-from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.learners.base import Plan, Round
 from matchtree_trainer.learners.paper.histories import Histories
 from matchtree_trainer.learners.paper.learner import NetworkLearner
 from matchtree_trainer.learners.paper.questions import Questions, against_siblings
 from matchtree_trainer.learners.paper.teacher import Teacher
+from matchtree_trainer.timeline import Timeline
 from matchtree_trainer.tree_learning import clustered_tree
 
 _LIKELY_NODES, _RANDOM_NODES = 16, 16
@@ -73,10 +74,10 @@ class DistilledLearner(NetworkLearner):
         if self.hierarchical:
             return against_siblings(self.tree, opinion.likely_items(_PATHS))
         rows = len(batch.targets)
-        random_items: Ints = self.rng.integers(self.tree.item_count, size=(rows, _RANDOM_NODES))
+        random_items: Ints = self.step_rng.integers(self.tree.item_count, size=(rows, _RANDOM_NODES))
         items = np.hstack([opinion.likely_items(_LIKELY_NODES), random_items])
         items[:, 0] = batch.timeline.items[batch.targets]
-        levels = self.rng.choice(len(self.paths), items.shape, p=self.level_chances)
+        levels = self.step_rng.choice(len(self.paths), items.shape, p=self.level_chances)
         nodes = self.paths[levels, items]
         labels = expit(opinion.log_chances(nodes) + self.level_shifts[levels])
         return Questions(nodes, labels, np.ones_like(labels))

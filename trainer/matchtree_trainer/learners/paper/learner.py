@@ -17,7 +17,8 @@ from matchtree.retrieval.scorers.paper.scorers import PAPER_SCORERS, Hierarchica
 from matchtree.retrieval.tree import Tree
 from matchtree.retrieval.weights import weights_of
 from matchtree.settings import Settings
-from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer import parallel
+from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.learners.base import Learner
 from matchtree_trainer.learners.examples import draw_examples
 from matchtree_trainer.learners.paper.forward import logits_of
@@ -25,6 +26,7 @@ from matchtree_trainer.learners.paper.histories import Histories, shuffled_batch
 from matchtree_trainer.learners.paper.questions import Questions
 from matchtree_trainer.learners.precision import matmul_dtype
 from matchtree_trainer.learners.row_table import RowTable
+from matchtree_trainer.timeline import Timeline
 
 _NETWORK_RATE, _NODE_RATE = 0.01, 0.02
 _INITIAL_SPREAD = 0.1
@@ -37,7 +39,7 @@ class NetworkLearner(Learner[Histories]):
     def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
         super().__init__(dataset, settings, rng)
         # A small log needs many steps more than it needs wide ones.
-        batch_size = int(np.clip(len(dataset.timeline) // 32, _SMALLEST_BATCH, self.plan.batch_size))
+        batch_size = int(np.clip(dataset.timeline.event_count // 32, _SMALLEST_BATCH, self.plan.batch_size))
         self.plan = replace(self.plan, batch_size=batch_size)
         self.scorer_type = PAPER_SCORERS[settings.scorer]
         self.hierarchical = self.scorer_type is HierarchicalScorer
@@ -70,13 +72,13 @@ class NetworkLearner(Learner[Histories]):
     def use_tree(self, tree: Tree, timeline: Timeline) -> None:
         """An inner node starts as its items' mean."""
         self.tree, items = tree, self._item_vectors()
-        uses = np.bincount(timeline.items, minlength=tree.item_count)
+        uses = timeline.uses(tree.item_count)
         self.set_nodes(np.vstack([*tree.means(items, np.sqrt(uses + 1)), items]))
 
     def batches(self, timeline: Timeline) -> Iterator[Histories]:
-        return shuffled_batches(
-            draw_examples(timeline, self.settings, self.rng), self.plan.batch_size, self.rng
-        )
+        for shard in self.shards_in_turn(timeline):
+            examples = draw_examples(shard, self.settings, self.rng)
+            yield from shuffled_batches(examples, self.plan.own_batch_size, self.rng)
 
     def step(self, batch: Histories, rate: float) -> float:
         questions = self.questions(batch)
@@ -89,6 +91,7 @@ class NetworkLearner(Learner[Histories]):
         )
         loss.backward()  # type: ignore[no-untyped-call]
         self.optimiser.param_groups[0]["lr"] = rate * _NETWORK_RATE
+        parallel.average_gradients(self.network.parameters())
         self.optimiser.step()
         self.optimiser.zero_grad()
         self.nodes.step(rate * _NODE_RATE)

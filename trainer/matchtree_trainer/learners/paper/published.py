@@ -26,4 +26,4 @@ class PublishedLearner(NetworkLearner):
         targets = batch.timeline.items[batch.targets]
         if self.hierarchical:
             return against_siblings(self.tree, targets[:, None])
-        return against_level(self.tree, targets, self.rng)
+        return against_level(self.tree, targets, self.step_rng)

@@ -4,7 +4,7 @@ It weighs each target against a thousand items for the price that they pay for a
 from a log. It is not kept in the model version.
 """
 
-from itertools import chain, islice, repeat
+from itertools import islice
 from math import ceil
 
 import numpy as np
@@ -16,9 +16,10 @@ from matchtree.retrieval.arrays import Floats, Ints
 from matchtree.retrieval.scorers.encoder import Events, Pairs, gap_buckets, gaps_before
 from matchtree.retrieval.tree import Tree
 from matchtree.settings import Settings
-from matchtree_trainer.dataset import Dataset, Timeline
+from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.learners.paper.histories import Histories
 from matchtree_trainer.learners.sequence import SequenceLearner
+from matchtree_trainer.timeline import Timeline
 
 _EPOCHS = 8
 """For each of `settings.epochs`, and at most."""
@@ -56,28 +57,27 @@ class Opinion:
 class Teacher:
     def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
         self._learner = SequenceLearner(dataset, settings, rng)
-        self._dataset, self._settings, self._rng = dataset, settings, rng
+        self._dataset, self._settings, self._rng = dataset, settings, self._learner.step_rng
         self._events_learnt = 0
 
     def learn(self, timeline: Timeline) -> None:
         """Trains in full at first, and after that takes one more pass whenever the timeline has grown."""
-        if len(timeline) <= self._events_learnt:
+        if timeline.event_count <= self._events_learnt:
             return
         learner, plan, item_count = self._learner, self._learner.plan, self._dataset.item_count
-        steps, peak = -(-len(timeline) // plan.batch_size), plan.refit.start
+        steps, peak = -(-timeline.event_count // plan.batch_size), plan.refit.start
         if not self._events_learnt:
             planned = int(np.clip(_EPOCHS * steps, plan.min_steps, plan.max_steps))
             asked = _EPOCHS * (self._settings.epochs or np.inf)
             steps, peak = ceil(min(planned, asked * steps)), 1.0
             # Only its items' scores are used, so its own tree has one level.
             learner.use_tree(Tree([np.zeros(item_count, np.int64)]), timeline)
-        batches = chain.from_iterable(map(learner.batches, repeat(timeline)))
-        for step, batch in enumerate(islice(batches, steps)):
+        for step, batch in enumerate(islice(learner.endless_batches(timeline), steps)):
             learner.step(batch, peak * (1 - step / steps))
-        scorer, self._events_learnt = learner.scorer(), len(timeline)
+        scorer, self._events_learnt = learner.scorer(), timeline.event_count
         self._encoder = scorer.encoder
         self._items = np.hstack([scorer.item_vectors, scorer.arrays["biases.0"][:, None]])
-        self._uses = np.bincount(timeline.items, minlength=item_count) + 1.0
+        self._uses = timeline.uses(item_count) + 1.0
 
     def item_vectors(self, width: int) -> Floats:
         """(N, width): its items along their main axes of spread, their bias, and a constant.
@@ -104,7 +104,7 @@ class Teacher:
         events, present = (part[:, ::-1].copy() for part in batch.newest(_EVENTS_READ))
         times, follows = timeline.times[events], present & ~np.diff(present, prepend=False)
         gaps = gaps_before(times.ravel(), np.flatnonzero(~follows)).reshape(times.shape)
-        contexts = self._dataset.context_tokens[timeline.contexts[events]]
+        contexts = timeline.context_tokens[timeline.contexts[events]]
         steps = np.where(present, np.arange(events.shape[1])[::-1], self._encoder.length)
         states = self._encoder.attend(
             self._nodes[-item_count:][self._tensor(timeline.items[events]), :-1],

@@ -1,0 +1,64 @@
+"""Training with `device="cuda"`: on a stand-in that checks where each tensor is, and on a card if any."""
+
+import numpy as np
+import pytest
+import torch
+
+from matchtree.versions import all_finite
+from matchtree_trainer.tags.fit import TagOptions, fit_tags
+from matchtree_trainer.tags.profiles import item_profiles
+from tests.scorers.planted import RECIPES, dataset_of, fan_of, fit, planted_rows, score_for, shelves, taste_of
+from tests.support.pretend_card import PretendCard
+from tests.tags.planted import best_items, planted_events, topics_of
+
+needs_a_card = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no CUDA card.")
+every_recipe = pytest.mark.parametrize("recipe", RECIPES, ids="/".join)
+every_tag_model = pytest.mark.parametrize("name", ["dspr", "hdlpr", "hdlpr-ns"])
+
+
+def test_the_stand_in_refuses_what_a_card_would():
+    with PretendCard():
+        layer, on_host = torch.nn.Linear(2, 2).to("cuda"), torch.ones(2)
+        layer(on_host.to("cuda")).detach().cpu().numpy()
+        with pytest.raises(RuntimeError, match="both"):
+            layer(on_host)
+        with pytest.raises(TypeError, match="numpy"):
+            (layer.bias * 2).detach().numpy()
+
+
+@every_recipe
+def test_a_scorer_keeps_its_tensors_on_the_card_from_cold_and_warm(recipe):
+    dataset = dataset_of(planted_rows(users=4, events=4), shelves())
+    with PretendCard() as card:
+        cold = fit(dataset, recipe, epochs=0.1, device="cuda")
+        warm = fit(dataset, recipe, cold.model, epochs=0.1, device="cuda")
+        assert warm.warm
+        assert warm.validation.outcome(warm.model).quality > 0
+    assert card.backward_passes
+
+
+@every_tag_model
+@pytest.mark.parametrize("preset", ["best", "paper"])
+def test_a_tag_model_keeps_its_tensors_on_the_card(name, preset):
+    with PretendCard() as card:
+        fitted = fit_tags(planted_events(16), [], TagOptions(name, preset, device="cuda", max_seconds=1e-9))
+    assert card.backward_passes
+    assert fitted.model.is_finite()
+
+
+@needs_a_card
+@every_recipe
+def test_a_scorer_learns_planted_tastes_on_a_card(recipe):
+    model = fit(dataset_of(planted_rows(), shelves()), recipe, epochs=5, device="cuda").model
+    assert all_finite(model)
+    tree, scores = model.scorer.tree, score_for(model, fan_of(1))
+    best = scores(tree.leaf_level, np.arange(tree.item_count)).argmax()
+    assert taste_of(model.vocabularies.items.ids[best]) == 1
+
+
+@needs_a_card
+@every_tag_model
+def test_a_tag_model_learns_planted_topics_on_a_card(name):
+    model = fit_tags(planted_events(), [], TagOptions(name, device="cuda")).model
+    catalogue = item_profiles(planted_events(), [])
+    assert topics_of(best_items(model, catalogue, {"jazz": 1}, k=5)) <= {"jazz", "bestseller"}
