@@ -14,11 +14,18 @@ from matchtree.web.bodies import BATCH_PATHS
 KeyScope = Literal["read", "write", "admin"]
 
 PUBLIC_PATHS = frozenset({"/", "/healthz", "/readyz", "/docs", "/openapi.json"})
+CONSOLE_FILES = "/console/static/"
+_QUESTIONS = ("/v1/candidates", "/console/try")
+"""Posted for their long bodies; they change nothing."""
+
+
+def is_public(method: str, path: str) -> bool:
+    return method == "GET" and (path in PUBLIC_PATHS or path.startswith(CONSOLE_FILES))
 
 
 def scope_needed(method: str, path: str) -> KeyScope:
     """Whatever is not listed here needs an admin key, so that a new route starts closed."""
-    if method in ("GET", "HEAD") or (method, path) == ("POST", "/v1/candidates"):
+    if method in ("GET", "HEAD") or (method == "POST" and path in _QUESTIONS):
         return "read"
     if path in BATCH_PATHS or path.startswith("/v1/items/"):
         return "write"

@@ -59,6 +59,7 @@ def _operations(parts: Sequence[Part]) -> APIRouter:
 
     @router.get("/", include_in_schema=False)
     async def home() -> RedirectResponse:
+        """For the feature server alone: the targeting API has its console here."""
         return RedirectResponse("docs")
 
     @router.get("/healthz", summary="Is the process alive?")

@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from matchtree.settings.http import HttpSettings
-from matchtree.web.access import PUBLIC_PATHS, Keyring, scope_needed
+from matchtree.web.access import Keyring, is_public, scope_needed
 from matchtree.web.bodies import BodyReader
 from matchtree.web.refusals import refusal
 
@@ -42,7 +42,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # Probes are never shed: a busy process is not a dead one.
-        if scope["type"] != "http" or (scope["path"] in PUBLIC_PATHS and scope["method"] == "GET"):
+        if scope["type"] != "http" or is_public(scope["method"], scope["path"]):
             await self._app(scope, receive, send)
             return
         headers = dict(scope["headers"])

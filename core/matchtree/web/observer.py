@@ -55,7 +55,7 @@ class Observer:
 
     def _record(self, scope: Scope, status: int, seconds: float) -> None:
         route = getattr(scope.get("route"), "path_format", "unrouted")
-        if not status or (status == 200 and route in _POLLED):
+        if not status or (status == 200 and (route in _POLLED or route.startswith("/console/"))):
             return
         _latency(route, status).observe(seconds)
         if self._access_log:

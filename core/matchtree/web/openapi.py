@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from matchtree.web.access import PUBLIC_PATHS, scope_needed
+from matchtree.web.access import is_public, scope_needed
 from matchtree.web.refusals import ErrorReply
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -28,5 +28,5 @@ def describe_guards(spec: dict[str, Any], with_keys: bool) -> None:
         for method, operation in operations.items():
             for status, description in _REFUSALS.items():
                 operation["responses"][status] = {"description": description, "content": content}
-            if with_keys and path not in PUBLIC_PATHS:
+            if with_keys and not is_public(method.upper(), path):
                 operation["security"] = [{"key": [scope_needed(method.upper(), path)]}]
