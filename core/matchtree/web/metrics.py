@@ -14,6 +14,9 @@ REQUEST_SECONDS = Histogram(
 STAGE_SECONDS = Histogram(
     "matchtree_stage_seconds", "Time in each stage of a request.", ["stage"], buckets=_SECONDS
 )
+BATCH_SIZES = Histogram(
+    "matchtree_search_batch_size", "Requests searched together.", buckets=(1, 2, 4, 16, 64, 256, 1024)
+)
 REPLIES = Counter("matchtree_replies", "Candidate lists, by what found their items.", ["route", "source"])
 SHORT_LISTS = Counter("matchtree_short_lists", "Candidate lists with fewer than k items.", ["route"])
 MODEL_LOAD_FAILURES = Counter("matchtree_model_load_failures", "Model versions that could not be loaded.")
