@@ -98,7 +98,7 @@ def _announce(shop: "Shop", url: str, folder: str) -> None:
                 if http.get("/v1/models").json().get("active"):
                     break
             time.sleep(0.1)
-    typer.echo(f"\nThe generated shop is at {url}, and the API is described at {url}/docs")
+    typer.echo(f"\nThe generated shop's console is at {url}/ and the API is described at {url}/docs")
     typer.echo(_calls_to_try(shop, url, url))
     typer.echo(f"Other commands reach it with --data-dir {folder}\nCtrl-C stops it and removes its data.")
 

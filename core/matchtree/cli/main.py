@@ -1,11 +1,12 @@
 """The `matchtree` command."""
 
+import io
 import signal
 import sys
 
 import typer
 
-from matchtree.cli import models
+from matchtree.cli import exporting, importing, models
 from matchtree.cli.demo import demo, seed
 from matchtree.cli.restore import restore
 from matchtree.cli.servers import features, serve, up
@@ -22,6 +23,8 @@ app = typer.Typer(
 for command in (demo, up, features, serve, train, trainer, evaluate, restore, seed):
     app.command()(command)
 models.app.command()(explain_tags)
+app.add_typer(importing.app, name="import")
+app.add_typer(exporting.app, name="export")
 app.add_typer(models.app, name="models")
 
 
@@ -30,6 +33,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # So does closing the terminal, unless under nohup.
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Users' text may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="matchtree")
     except (MatchtreeError, OSError) as error:

@@ -1,9 +1,11 @@
 """Printing for people. Text is never read as markup, since some of it is the users' own."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeRemainingColumn
 from rich.table import Column, Table
 
 
@@ -16,3 +18,18 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         table.add_row(*row)
     console = Console(markup=False, emoji=False, highlight=False)
     console.print(table)
+
+
+def printable(text: str) -> str:
+    """A user's text must not send control codes to the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+@contextmanager
+def progress_bar(doing: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with the rows done so far. Only a terminal shows the bar."""
+    console = Console(stderr=True)
+    columns = doing, BarColumn(), "{task.completed:,} rows", TimeRemainingColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(doing, total=total)
+        yield lambda rows: bar.update(task, completed=rows)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from matchtree.cli.options import DataDir, load_settings
-from matchtree.cli.output import print_table
+from matchtree.cli.output import print_table, printable
 from matchtree.errors import NotFoundError
 
 
@@ -33,12 +33,7 @@ def explain_tags(
     print_table(
         ["Feature", "Most influential tags"],
         (
-            [str(feature), ", ".join(_printable(tag) for tag, _ in strongest)]
+            [str(feature), ", ".join(printable(tag) for tag, _ in strongest)]
             for feature, strongest in enumerate(model.feature_tags(tags))
         ),
     )
-
-
-def _printable(text: str) -> str:
-    """A tag is a user's text, and must not send control codes to the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,0 +1,71 @@
+"""The names that a field's column usually has, likeliest first."""
+
+import re
+import unicodedata
+
+from matchtree.files.table import Kind
+
+_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
+
+
+def plain(name: str) -> str:
+    """`Customer ID`, `customerId` and RecBole's `customer_id:token` are all `customerid`."""
+    folded = unicodedata.normalize("NFKC", name).strip().casefold()
+    return "".join(filter(str.isalnum, _RECBOLE_TYPE.sub("", folded)))
+
+
+def _each(stems: str, endings: str) -> list[str]:
+    return [stem + ending.strip("-") for ending in endings.split() for stem in stems.split()]
+
+
+_PEOPLE = "user customer client member account buyer shopper visitor reviewer profile person cust"
+_THINGS = "item product movie artist article book track song video game content business news recipe anime"
+_ID = "id uuid key no number code -"
+_USER = [*_each(_PEOPLE, _ID), "uid", "username", "customeremail", "email", "sessionid", "session"]
+_ITEM = [*_each(_THINGS, _ID), *_each("sku", "- id"), *_each("product item lineitem variant", "sku")]
+_ITEM += ["asin", "parentasin", "stockcode", "isbn", "ean", "upc", "gtin", "variantid", "iid"]
+_MOMENTS = "event order transaction purchase invoice visit review rating created interaction"
+_TAGS = ["tags", "tag", "tagname", "tagvalue", "keywords", "keyword", "tagid"]
+
+_EVENT_NAMES = {
+    "user_id": _USER,
+    "item_id": [*_ITEM, *_each("item product lineitem", "name title")],
+    "type": [*_each("event action behavior behaviour interaction activity", "type name -"), "type"],
+    "timestamp": [
+        *_each("timestamp datetime", "- ms utc"),
+        *_each(_MOMENTS, "timestamp datetime ts"),
+        *_each("created occurred ordered purchased viewed rated tagged paid sent", "at on"),
+        *["unixtime", "unixreviewtime", "orderpurchasetimestamp", "ts", "date"],
+        *_each(_MOMENTS, "date dt time"),
+        *["time", "created", "dt", "when", "day"],
+    ],
+    # Never an order's id: the lines of one order share it, and would count as one event.
+    "event_id": ["eventid"],
+    "tags": _TAGS,
+    "context": ["context"],
+    "request_id": ["requestid"],
+    "value": [*_each("rating", "- value"), "eventvalue", "stars", "starrating", "score", "overall", "value"],
+}
+_ITEM_NAMES = {
+    "item_id": ["itemid", "productid", "id", *_ITEM],
+    "title": ["title", *_each(_THINGS + " display", "title name"), "name"],
+    "categories": [
+        *_each("categories category genres genre", "- name id ids l1 l2 l3 l4"),
+        *_each("product item main sub", "category categories"),
+        *["productcategoryname", "producttype", "department", "class", "subclass", "productsubclass"],
+    ],
+    "tags": _TAGS,
+    "labels": ["labels"],
+    "labels.brand": ["brand", "brandname", "manufacturer", "vendor"],
+    "labels.market": ["market", "markets"],
+    "image_url": _each("image picture img thumbnail photo poster cover", "url link src -"),
+    "available": ["available", "isavailable", "availability", "instock", "active", "isactive"],
+}
+
+NAMES: dict[Kind, dict[str, list[str]]] = {"events": _EVENT_NAMES, "tags": _EVENT_NAMES, "items": _ITEM_NAMES}
+REQUIRED: dict[Kind, list[str]] = {
+    "events": ["user_id", "item_id"],
+    "tags": ["user_id", "item_id", "tags"],
+    "items": ["item_id"],
+}
+DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
