@@ -1,6 +1,7 @@
 """From the values that Python programs hold to those that the API takes."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from datetime import date
 from typing import Any, SupportsIndex, TypedDict
@@ -67,8 +68,8 @@ def parameters(**given: object) -> dict[str, Any]:
 def as_id(value: object) -> str:
     """For a URL, where the server could not tell 7.0 or None from text."""
     plain = json.loads(as_json(value))
-    if type(plain) not in (str, int) or plain == "":
-        raise InvalidInputError(f"An id must be an integer, or text that is not empty; got {value!r}.")
+    if type(plain) not in (str, int) or not re.fullmatch("[^\ud800-\udfff]+", str(plain)):
+        raise InvalidInputError(f"An id must be an integer, or valid text that is not empty; got {value!r}.")
     return str(plain)
 
 

@@ -138,13 +138,14 @@ class Routes:
         timeout = {"timeout": self._timeout.as_dict()}
         try:
             return httpx.Request(method, server + path, headers=self._headers, extensions=timeout, **parts)
-        except (httpx.InvalidURL, UnicodeError) as error:
+        except httpx.InvalidURL as error:
             raise InvalidInputError(f"The request does not fit in a URL: {error}.") from None
 
 
 def _checked(name: str, url: str) -> str:
-    with suppress(httpx.InvalidURL):
+    with suppress(httpx.InvalidURL, UnicodeError):
         parts = httpx.URL(url)
-        if parts.scheme in ("http", "https") and parts.host and (parts.port or 0) < 2**16:
+        host = parts.raw_host.decode().encode("idna")  # as the resolver will, whose error httpx lets through
+        if parts.scheme in ("http", "https") and host and 0 <= (parts.port or 0) < 2**16:
             return url.rstrip("/")
     raise InvalidInputError(f"`{name}` must be an address such as http://localhost:8000.")

@@ -10,6 +10,8 @@ from pydantic import BaseModel, ValidationError
 
 from matchtree.errors import InvalidInputError, NotEnoughDataError
 from matchtree.events import Event, Item, now_ms
+from matchtree.files.names import NAMES, plain
+from matchtree.files.table import Kind
 from matchtree.records import ItemRecord
 from matchtree.store.catalog import Change, change_of, item_record
 from matchtree.store.history import stored_event
@@ -73,38 +75,39 @@ def read_items(table: Table) -> list[ItemRecord]:
     return [item_record(item_id, each) for item_id, each in fields.items()]
 
 
-def _rows(table: Table, shape: type[Shape], what: str) -> Iterator[Shape]:
+def _rows(table: Table, shape: type[Shape], kind: Kind) -> Iterator[Shape]:
     if isinstance(table, pl.LazyFrame):
         table = table.collect()
     if not isinstance(table, pl.DataFrame) and not hasattr(table, "itertuples"):
-        raise InvalidInputError(f"`{what}` must be a Polars or pandas DataFrame, not {type(table).__name__}.")
-    columns = _columns(list(table.columns), shape, what)
+        raise InvalidInputError(f"`{kind}` must be a Polars or pandas DataFrame, not {type(table).__name__}.")
+    columns = _columns(list(table.columns), shape, kind)
     table = table[list(columns.values())]
     if isinstance(table, pl.DataFrame):
         rows = table.iter_rows()
     else:
         rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
     for number, row in enumerate(rows):
-        cells = {
-            name: _plain(name, cell) for name, cell in zip(columns, row, strict=True) if cell is not None
-        }
-        yield checked(shape, cells, f"Row {number} of `{what}`, ")
+        cells = {name: _cell(name, cell) for name, cell in zip(columns, row, strict=True) if cell is not None}
+        yield checked(shape, cells, f"Row {number} of `{kind}`, ")
 
 
-def _columns(names: list[Any], shape: type[BaseModel], what: str) -> dict[str, str]:
-    """The column of each field that has one."""
-    found = {field: field for field in shape.model_fields if field in names}
+def _columns(names: list[Any], shape: type[BaseModel], kind: Kind) -> dict[str, Any]:
+    """The column of each field that has one: by the field's own name, or by one that the importer knows."""
+    found = {}
     for field, about in shape.model_fields.items():
-        if about.is_required() and field not in found:
-            raise InvalidInputError(f"`{what}` has no column {field!r}, only {names}. Rename one to that.")
-        if names.count(found.get(field)) > 1:
-            raise InvalidInputError(f"`{what}` has several columns named {found[field]!r}.")
+        usual = (name for known in NAMES[kind][field] for name in names if plain(str(name)) == known)
+        if (name := field if field in names else next(usual, None)) is not None:
+            if names.count(name) > 1:
+                raise InvalidInputError(f"`{kind}` has several columns named {name!r}.")
+            found[field] = name
+        elif about.is_required():
+            raise InvalidInputError(f"`{kind}` has no column {field!r}, only {names}. Rename one to that.")
     return found
 
 
-def _plain(field: str, cell: Any) -> Any:
+def _cell(field: str, cell: Any) -> Any:
     if hasattr(cell, "tolist"):  # numpy's, inside pandas
-        return _plain(field, cell.tolist())
+        return _cell(field, cell.tolist())
     if isinstance(cell, dict):  # a struct has every key in every row
         return {key: value for key, value in cell.items() if value is not None}
     return [cell] if field in _LISTS and isinstance(cell, str | int) else cell
