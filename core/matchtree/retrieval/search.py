@@ -32,12 +32,24 @@ class Scored:
     scores: Floats
 
 
+def beam_widths(eligibility: Eligibility, beam: int, taper: float = 1.0) -> list[int]:
+    """How many nodes each inner level keeps: `beam` on the last, and `taper` times as many a level higher.
+
+    Under a filter the beam is wider, and tapers less.
+    """
+    tree = eligibility.tree
+    share = max(eligibility.count, 1) / max(tree.item_count, 1)
+    width, taper = beam * share**-WIDENING, taper**share
+    return [max(round(width * taper**height), 1) for height in range(tree.leaf_level - 1, -1, -1)]
+
+
 def search(
     score: ScoreNodes,
     eligibility: Eligibility,
     beam: int,
     terms: Terms | None = None,
     trace: list[Ints] | None = None,
+    taper: float = 1.0,
 ) -> Scored:
     """Scores the leaves that the beam reaches: at least `beam` eligible items, or all that there are.
 
@@ -51,25 +63,24 @@ def search(
 
     items = eligibility.listed
     if items is None:
-        items = _descend(total, eligibility, beam, trace)
+        items, beams = _descend(total, eligibility, beam_widths(eligibility, beam, taper))
+        if len(items) < min(beam, eligibility.count):
+            items, beams = _descend(total, eligibility, beam_widths(eligibility, beam))
+        if trace is not None:
+            trace += beams
         if terms and len(terms.own_items):
             own = eligibility.keep(leaf_level, terms.own_items)
             items = np.concatenate([items[~is_among(items, own)], own])
     return Scored(items, total(leaf_level, items) if len(items) else np.empty(0, np.float32))
 
 
-def _descend(score: ScoreNodes, eligibility: Eligibility, beam: int, trace: list[Ints] | None) -> Ints:
-    tree = eligibility.tree
-    width = round(beam * (tree.item_count / max(eligibility.count, 1)) ** WIDENING)
-    # Levels that fit in the beam whole need neither scores nor a walk.
-    first = next((level for level in tree.levels if tree.sizes[level] > width), tree.leaf_level)
-    if trace is not None:
-        trace += [eligibility.keep(level, np.arange(tree.sizes[level])) for level in range(first)]
-    nodes = eligibility.keep(first, np.arange(tree.sizes[first]))
-    for level in range(first, tree.leaf_level):
+def _descend(score: ScoreNodes, eligibility: Eligibility, widths: list[int]) -> tuple[Ints, list[Ints]]:
+    """The leaves reached, and the beam of each inner level."""
+    tree, beams = eligibility.tree, []
+    nodes = eligibility.keep(0, np.arange(tree.sizes[0]))
+    for level, width in enumerate(widths):
         if len(nodes) > width:
             nodes = nodes[best(score(level, nodes), width)]
-        if trace is not None:
-            trace.append(nodes)
+        beams.append(nodes)
         nodes = eligibility.keep(level + 1, tree.children[level + 1].take(nodes).values)
-    return nodes
+    return nodes, beams

@@ -42,6 +42,7 @@ def select(
     *,
     chosen: Ints = NO_INDICES,
     trace: list[Ints] | None = None,
+    taper: float = 1.0,
 ) -> Found:
     """The best items that fill the query's list, given those that another source has `chosen` for it."""
     filters, wanted = query.filters, query.k - len(chosen)
@@ -49,7 +50,8 @@ def select(
     excluded = np.concatenate([filters.excluded(catalogue, query.user), chosen])
     beam = max(query.beam, query.k)
     if filters.max_per_category is None:
-        scored = search(score, sieve.eligibility(filters.catalogue, allowed, excluded), beam, terms, trace)
+        eligibility = sieve.eligibility(filters.catalogue, allowed, excluded)
+        scored = search(score, eligibility, beam, terms, trace, taper)
         top = ranked(scored.scores, wanted)
         return Found(scored.items[top], scored.scores[top])
 

@@ -75,8 +75,8 @@ class TreeIndex:
             earlier.directions if earlier else _Directions.of(model),
         )
 
-    def read(self, query: Query) -> tuple[ScoreNodes, Habits] | None:
-        """The scorer's view of the user, and the signals'. None when no item of the history is known."""
+    def inputs(self, query: Query) -> tuple[History, Habits] | None:
+        """What the scorer reads of the user, and the signals. None when no item of the history is known."""
         user, vocabularies = query.user, self.model.vocabularies
         items = self.catalogue.indices(user.item_ids)
         if DISLIKE in user.types:
@@ -92,16 +92,23 @@ class TreeIndex:
         history = History(
             self.placement.readable[items[read]], types[read], times[read], contexts[:-1], contexts[-1]
         )
-        habits = Habits(items[kept], types[kept], times[kept], self.catalogue.activity.calendar)
+        return history, Habits(items[kept], types[kept], times[kept], self.catalogue.activity.calendar)
+
+    def read(self, query: Query) -> tuple[ScoreNodes, Habits] | None:
+        if not (inputs := self.inputs(query)):
+            return None
+        history, habits = inputs
         return self._with_stand_ins(self.model.scorer.for_user(history)), habits
 
-    def candidates(self, query: Query, trace: list[Ints] | None = None) -> Found | None:
+    def candidates(
+        self, query: Query, trace: list[Ints] | None = None, *, plain: bool = False
+    ) -> Found | None:
         if not (user := self.read(query)):
             return None
         score, habits = user
         may_repeat = query.filters.may_repeat
         terms = UserTerms(self.signals, habits, score, may_repeat=may_repeat) if self.signals else None
-        found = select(self.catalogue, self.sieve, query, score, terms, trace=trace)
+        found = select(self.catalogue, self.sieve, query, score, terms, trace=trace, taper=self.model.scorer.taper)
         if not query.explain:
             return found
         parts = terms.parts(found.items, found.scores) if terms else {"model": found.scores}

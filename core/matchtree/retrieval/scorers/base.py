@@ -16,6 +16,9 @@ class Scorer(ABC):
     quick: ClassVar[bool] = False
     """Whether a search takes about a millisecond, and so is cheaper on the event loop than on a thread."""
 
+    taper: float = 1.0
+    """How much narrower the beam may be a level higher, where nodes differ more."""
+
     def __init__(self, config: dict[str, Any], arrays: Arrays, tree: Tree, device: str = "cpu") -> None:
         self.config = config
         self.arrays = arrays

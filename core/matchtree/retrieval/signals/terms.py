@@ -67,25 +67,25 @@ class Signals:
 class UserTerms:
     def __init__(self, signals: Signals, habits: Habits, score: ScoreNodes, *, may_repeat: bool) -> None:
         self._signals = signals
-        self._trend_share = signals.weights.trend_share(int(habits.times[-1]) // DAY_MS)
-        self._affinity: Floats | None = None
+        self.trend_share = signals.weights.trend_share(int(habits.times[-1]) // DAY_MS)
+        self.affinity: Floats | None = None
         self.own_items = NO_INDICES
-        self._lifts: Floats = np.empty(0, np.float32)
+        self.lifts: Floats = np.empty(0, np.float32)
         if signals.category_weights.any():
             categories, features = habits.by_category(signals.categories[-1])
             # One spare zero at the end is what the padding index -1 reads.
-            self._affinity = np.zeros(signals.category_count + 1, np.float32)
-            self._affinity[categories] = features @ signals.category_weights
+            self.affinity = np.zeros(signals.category_count + 1, np.float32)
+            self.affinity[categories] = features @ signals.category_weights
         if may_repeat:
             self.own_items, features = habits.by_item()
             scores = score(signals.leaf_level, self.own_items) - signals.usage[self.own_items]
             category = self._category(signals.leaf_level, self.own_items)
             inputs = (features, signals.features[self.own_items], category, scores - scores.mean())
-            self._lifts = signals.weights.rates.repeat_lift(*map(torch.from_numpy, inputs)).numpy()
+            self.lifts = signals.weights.rates.repeat_lift(*map(torch.from_numpy, inputs)).numpy()
 
     def apply(self, level: int, nodes: Ints, scores: Floats) -> Floats:
         total: Floats = self._signals.scale * scores + self._trend(level, nodes)
-        if self._affinity is not None:
+        if self.affinity is not None:
             total += self._category(level, nodes)
         if level == self._signals.leaf_level and len(self.own_items):
             total += self._repeat(nodes)
@@ -107,13 +107,13 @@ class UserTerms:
         }
 
     def _trend(self, level: int, nodes: Ints) -> Floats:
-        term: Floats = self._trend_share * self._signals.trend[level][nodes]
+        term: Floats = self.trend_share * self._signals.trend[level][nodes]
         return term
 
     def _category(self, level: int, nodes: Ints) -> Floats:
-        if self._affinity is None:
+        if self.affinity is None:
             return np.zeros(len(nodes), np.float32)
-        affinities = self._affinity.take(self._signals.categories[level].take(nodes, axis=0))
+        affinities = self.affinity.take(self._signals.categories[level].take(nodes, axis=0))
         if level < self._signals.leaf_level:
             highest: Floats = np.ascontiguousarray(affinities.T).max(axis=0)
             return highest
@@ -123,5 +123,5 @@ class UserTerms:
     def _repeat(self, items: Ints) -> Floats:
         lifts = np.zeros(len(items), np.float32)
         own = is_among(items, self.own_items)
-        lifts[own] = self._lifts[self.own_items.searchsorted(items[own])]
+        lifts[own] = self.lifts[self.own_items.searchsorted(items[own])]
         return lifts
