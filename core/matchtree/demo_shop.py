@@ -36,6 +36,7 @@ _FINISHES = (
     "slate",
     "teal",
 )
+_EDITIONS: tuple[list[str], ...] = ([], ["mini"], ["pro"])
 _BRANDS = ("acme", "basics", "premium")
 _DAYS = 60
 
@@ -51,19 +52,23 @@ class Shop:
     example_category: str
 
 
-def generate_shop(seed: int = 0, users: int = 500) -> Shop:
-    """The same shop for the same seed, with its last events yesterday."""
+def generate_shop(seed: int = 0, users: int = 500, *, large: bool = False) -> Shop:
+    """The same shop for the same seed, with its last events yesterday.
+
+    A `large` one has each item in three editions, which is too many to score whole: its tree is searched.
+    """
     rng = np.random.default_rng(seed)
     items: list[Row] = [
         {
-            "item_id": f"{finish}-{kind}",
-            "title": f"{finish.title()} {kind}",
+            "item_id": "-".join([finish, kind, *edition]),
+            "title": " ".join([finish.title(), kind, *edition]),
             "categories": [department, f"{department}/{kind}"],
             "labels": {"brand": _BRANDS[rng.integers(len(_BRANDS))]},
             "tags": [kind, finish],
         }
         for department, (kinds, _) in _DEPARTMENTS.items()
         for kind in kinds
+        for edition in _EDITIONS[: None if large else 1]
         for finish in _FINISHES
     ]
     # (days, items): each item has a lasting appeal, and one week in fashion.

@@ -16,6 +16,7 @@ from matchtree.store.live import LiveStore
 from matchtree.versions import require_device
 from matchtree.web.app import Part
 from matchtree_service.candidates import candidates_router
+from matchtree_service.console import console_router
 from matchtree_service.models import models_router, report_models
 from matchtree_service.serving import Serving
 
@@ -59,8 +60,12 @@ def build(settings: Settings) -> Part:
         await store.ping()
         serving.recommender(None)
 
-    routes = [*candidates_router(settings, store, serving, tally).routes, *models_router(serving).routes]
-    return Part(APIRouter(routes=routes), lifespan, ready)
+    routers = (
+        candidates_router(settings, store, serving, tally),
+        models_router(serving),
+        console_router(settings, store, serving),
+    )
+    return Part(APIRouter(routes=[route for router in routers for route in router.routes]), lifespan, ready)
 
 
 async def _repeat(

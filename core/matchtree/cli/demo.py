@@ -73,7 +73,7 @@ def _load_shop(settings: Settings) -> "Shop":
     from matchtree.events import MAX_BATCH, Event, Item
     from matchtree.store.live import LiveStore
 
-    shop = generate_shop()
+    shop = generate_shop(large=True)
     typer.echo(
         f"Loading a generated shop of {len(shop.items):,} items and {len(shop.events):,} events. "
         "None of it is real data."

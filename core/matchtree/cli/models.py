@@ -9,7 +9,6 @@ from matchtree.cli.options import DataDir, RedisUrl, load_settings
 from matchtree.cli.output import print_table
 
 if TYPE_CHECKING:
-    from matchtree.store.hit_rates import Estimate
     from matchtree.store.registry import Registry, Routing
 
 app = typer.Typer(help="List model versions, and choose which of them serve.")
@@ -101,29 +100,18 @@ def stop(data_dir: DataDir = None) -> None:
 @ab.command()
 def report(redis_url: RedisUrl = None, data_dir: DataDir = None) -> None:
     """Show each version's hit rate since the test began, or with no test over the last 60 days."""
+    from matchtree.store.ab_report import ab_report, as_percent
     from matchtree.store.embedded import connected
-    from matchtree.store.experiments import DAYS_KEPT, current_minute
-    from matchtree.store.hit_rates import measure_hit_rates
 
-    routing = _registry(data_dir).routing()
-    first_minute = max(current_minute() - DAYS_KEPT * 1440, (routing.challenged_at or 0) // 60_000)
     with connected(load_settings(redis_url=redis_url, data_dir=data_dir)) as settings:
-        rates = measure_hit_rates(settings, first_minute)
-    if not rates:
-        typer.echo("No list has been served in this period.")
-        return
-    print_table(
-        ["Version", "Lists", "Hits", "Hit rate (95% interval)"],
-        ([name, f"{row.served:,}", f"{row.hits:,}", _percent(row.rate)] for name, row in rates.items()),
-    )
-    if not any(row.hits for row in rates.values()):
-        typer.echo(
-            "No event names one of these lists. Post each reply's request_id with the events it led to."
+        found = ab_report(settings, _registry(data_dir).routing())
+    if found.rates:
+        print_table(
+            ["Version", "Lists", "Hits", "Hit rate (95% interval)"],
+            ([name, f"{r.served:,}", f"{r.hits:,}", as_percent(r.rate)] for name, r in found.rates.items()),
         )
-    elif routing.active in rates and routing.challenger in rates:
-        gain = rates[routing.challenger].rate.minus(rates[routing.active].rate)
-        finding = "better" if gain.low > 0 else "worse" if gain.high < 0 else "not clearly different"
-        typer.echo(f"Challenger minus active: {_percent(gain)}. The challenger is {finding}.")
+    if found.finding:
+        typer.echo(found.finding)
 
 
 def _registry(data_dir: Path | None) -> "Registry":
@@ -141,7 +129,3 @@ def _describe(routing: "Routing") -> None:
         )
     if routing.pinned:
         typer.echo("It is pinned: the trainer activates nothing until `matchtree models unpin`.")
-
-
-def _percent(estimate: "Estimate") -> str:
-    return f"{estimate.value:.2%} ({estimate.low:.2%} to {estimate.high:.2%})"

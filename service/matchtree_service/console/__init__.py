@@ -1,0 +1,23 @@
+"""The web console: one page, and the routes under `/console/` that it calls. They are no promised API."""
+
+from fastapi import APIRouter
+
+from matchtree.settings import Settings
+from matchtree.store.live import LiveStore
+from matchtree_service.console.browsing import browsing_router
+from matchtree_service.console.page import page_router
+from matchtree_service.console.releases import releases_router
+from matchtree_service.console.traffic import traffic_router
+from matchtree_service.console.trials import trials_router
+from matchtree_service.serving import Serving
+
+
+def console_router(settings: Settings, store: LiveStore, serving: Serving) -> APIRouter:
+    routers = (
+        page_router(),
+        trials_router(settings, store, serving),
+        browsing_router(store, serving),
+        releases_router(settings, serving),
+        traffic_router(),
+    )
+    return APIRouter(routes=[route for router in routers for route in router.routes])

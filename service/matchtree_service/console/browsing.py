@@ -1,0 +1,73 @@
+"""What a person can start from: some users, the commonest filter values, and items by title."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query
+
+from matchtree.records import ItemRecord, tag_key
+from matchtree.retrieval.arrays import ranked
+from matchtree.retrieval.live.catalogue import Catalogue, Facet
+from matchtree.store.browsing import read_items, sample_users
+from matchtree.store.live import LiveStore
+from matchtree_service.serving import Serving
+
+ITEMS_SEARCHED = 50_000
+_PAGE = 500
+_MATCHES = 8
+_USERS = 24
+_SUGGESTIONS = 200
+
+
+def card(record: ItemRecord) -> dict[str, Any]:
+    return {
+        "item_id": record.item_id,
+        "title": record.title,
+        "image_url": record.image_url,
+        "categories": record.categories[:3],
+    }
+
+
+def browsing_router(store: LiveStore, serving: Serving) -> APIRouter:
+    router = APIRouter(prefix="/console", include_in_schema=False)
+
+    @router.get("/shop")
+    async def shop() -> dict[str, Any]:
+        recommender = serving.recommender(None)
+        catalogue, tags = recommender.catalogue, recommender.tags
+        return {
+            "users": await sample_users(store, _USERS),
+            "categories": await asyncio.to_thread(_commonest, catalogue.categories),
+            "labels": await asyncio.to_thread(_commonest, catalogue.labels),
+            "tags": tags.bundle.model.inputs.written[:_SUGGESTIONS] if tags else [],
+        }
+
+    @router.get("/items")
+    async def items(text: Annotated[str, Query(min_length=1, max_length=256)]) -> dict[str, Any]:
+        """The item with this very id, then the most popular whose title or id holds every word."""
+        catalogue = serving.recommender(None).catalogue
+        item_ids = await asyncio.to_thread(_search_order, catalogue, text)
+        words = tag_key(text).split()
+        found: list[ItemRecord] = []
+        for start in range(0, len(item_ids), _PAGE):
+            for record in await read_items(store, item_ids[start : start + _PAGE]):
+                name = tag_key(f"{record.title or ''} {record.item_id}")
+                if not record.deleted and all(word in name for word in words):
+                    found.append(record)
+            if len(found) >= _MATCHES:
+                break
+        limit = ITEMS_SEARCHED if catalogue.size > ITEMS_SEARCHED else None
+        return {"items": [card(record) for record in found[:_MATCHES]], "limit": limit}
+
+    return router
+
+
+def _commonest(facet: Facet) -> list[str]:
+    counts = facet.members.lengths
+    top = ranked(counts.astype(float), _SUGGESTIONS)
+    return sorted(facet.names.ids_of(top[counts[top] > 0]))
+
+
+def _search_order(catalogue: Catalogue, text: str) -> list[str]:
+    order = (catalogue.known([text]), ranked(catalogue.activity.popularity, ITEMS_SEARCHED))
+    return list(dict.fromkeys(item_id for items in order for item_id in catalogue.items.ids_of(items)))

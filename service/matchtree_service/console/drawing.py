@@ -1,0 +1,104 @@
+"""One search as the console draws it: each level's counts, and a few of its nodes by name."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from matchtree.retrieval.arrays import Ints
+from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.live.selection import Query
+from matchtree.retrieval.live.tree_index import TreeIndex
+from matchtree.retrieval.tree import Tree
+
+SHOWN = {"kept": 5, "pruned": 2, "filtered": 1}
+"""How many nodes of each fate a level shows."""
+ITEMS_SHOWN = 8
+_ITEMS_SAMPLED = 64
+_NAMES = 2
+_NAMED_SHARE = 0.2
+
+
+def draw_search(index: TreeIndex, query: Query) -> dict[str, Any] | None:
+    """None when the tree cannot answer. Under `max_per_category`, this is the first pass."""
+    filters = replace(query.filters, max_per_category=None)
+    beams: list[Ints] = []
+    found = index.candidates(replace(query, filters=filters, explain=False), beams)
+    if found is None:
+        return None
+    tree, catalogue = index.sieve.tree, index.catalogue
+    allowed = None if filters.allow is None else catalogue.known(filters.allow)
+    eligibility = index.sieve.eligibility(filters.catalogue, allowed, filters.excluded(catalogue, query.user))
+    whole = None if beams else eligibility.listed
+    paths = tree.ancestors(found.items)
+    if whole is not None:
+        beams = [np.unique(nodes) for nodes in tree.ancestors(whole)[:-1]]
+
+    levels = []
+    above = shown_above = np.zeros(1, np.int64)
+    for level, kept in enumerate([*beams, found.items]):
+        is_leaf = level == tree.leaf_level
+        offered = tree.children[level].take(above).values
+        eligible = eligibility.keep(level, offered) if whole is None else whole if is_leaf else kept
+        fates = {
+            "kept": kept,
+            "pruned": np.setdiff1d(eligible, kept),
+            "filtered": np.setdiff1d(offered, eligible),
+        }
+        if is_leaf:
+            shown = {"kept": kept[:ITEMS_SHOWN]}
+        else:
+            shown = {
+                fate: _worth_showing(nodes, tree.parents[level], shown_above, paths[level])[: SHOWN[fate]]
+                for fate, nodes in fates.items()
+            }
+        nodes = [
+            {
+                "node": node,
+                "parent": int(tree.parents[level][node]),
+                "fate": fate,
+                "candidates": int((paths[level] == node).sum()),
+                **_name(catalogue, _sample_items(tree, level, node)),
+            }
+            for fate, chosen in shown.items()
+            for node in chosen.tolist()
+        ]
+        levels.append({"size": tree.sizes[level], "nodes": nodes} | {f: len(n) for f, n in fates.items()})
+        above, shown_above = kept, shown["kept"]
+    return {"levels": levels, "eligible": eligibility.count, "scored_whole": whole is not None}
+
+
+def _worth_showing(nodes: Ints, parents: Ints, shown_above: Ints, path: Ints) -> Ints:
+    """First the nodes above the best candidates, then those whose parent is drawn."""
+    best_rank = {node: rank for rank, node in reversed(list(enumerate(path.tolist())))}
+    ranks = [best_rank.get(node, len(path)) for node in nodes.tolist()]
+    return nodes[np.lexsort((~np.isin(parents[nodes], shown_above), ranks))]
+
+
+def _sample_items(tree: Tree, level: int, node: int) -> Ints:
+    """Spread evenly under the node, so that the root of millions costs no more than a twig."""
+    nodes = np.array([node])
+    for below in tree.children[level + 1 :]:
+        nodes = below.take(nodes).values
+        if len(nodes) > _ITEMS_SAMPLED:
+            nodes = nodes[np.arange(_ITEMS_SAMPLED) * len(nodes) // _ITEMS_SAMPLED]
+    return nodes
+
+
+def _name(catalogue: Catalogue, items: Ints) -> dict[str, Any]:
+    """The categories that set these items apart from the rest, and the most popular of them."""
+    categories = catalogue.categories
+    names: list[str] = []
+    unnamed = items
+    while len(names) < _NAMES:
+        rows = categories.rows.take(unnamed)
+        each, counts = np.unique(rows.values, return_counts=True)
+        members = categories.members.offsets[each + 1] - categories.members.offsets[each]
+        telling = counts * np.log(catalogue.size / members) * (counts >= _NAMED_SHARE * len(items))
+        if telling.max(initial=0) <= 0:
+            break
+        best = each[telling.argmax()]
+        names.append(categories.names.ids[best])
+        unnamed = np.delete(unnamed, rows.owners[rows.values == best])
+    example = items[catalogue.activity.popularity[items].argmax()] if len(items) else None
+    return {"categories": names, "item_id": None if example is None else catalogue.items.ids[example]}

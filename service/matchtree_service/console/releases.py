@@ -1,0 +1,103 @@
+"""What `matchtree models` does, for the console. Every change takes a JSON body, which no form can post."""
+
+import asyncio
+import logging
+from dataclasses import asdict
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict
+
+from matchtree.errors import InvalidInputError
+from matchtree.settings import Settings
+from matchtree.store.registry import Routing
+from matchtree_service.serving import Serving
+
+logger = logging.getLogger(__name__)
+
+MAX_EVENTS_MEASURED = 2_000_000
+
+
+class Change(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    active: str | None
+    """As the page showed it, so that a second click or a stale tab does not roll back twice."""
+
+
+class Choice(Change):
+    version: str
+
+
+class Challenge(Choice):
+    share: float
+
+
+def releases_router(settings: Settings, serving: Serving) -> APIRouter:
+    router = APIRouter(prefix="/console/models", include_in_schema=False)
+    registry, measuring = serving.registry, asyncio.Lock()
+
+    def check(change: Change) -> None:
+        if (active := registry.routing().active) != change.active:
+            raise InvalidInputError(f"The active version has changed to {active}. Look again, then decide.")
+
+    def logged(routing: Routing) -> Routing:
+        logger.info(
+            "Set in the console: active %s, challenger %s, pinned %s.",
+            *(routing.active, routing.challenger, routing.pinned),
+        )
+        return routing
+
+    @router.get("")
+    def models() -> dict[str, Any]:
+        return {
+            "routing": registry.routing(),
+            "serving": serving.routing.active,
+            "load_errors": serving.load_errors,
+            "versions": [each.model_dump(exclude={"files", "watermark"}) for each in registry.manifests()],
+        }
+
+    @router.get("/report")
+    async def report() -> dict[str, Any]:
+        async with measuring:  # It holds the log in memory, so one at a time.
+            return await asyncio.to_thread(measure_report, settings, registry.routing())
+
+    @router.post("/activate")
+    def activate(choice: Choice) -> Routing:
+        check(choice)
+        return logged(registry.activate(choice.version))
+
+    @router.post("/rollback")
+    def roll_back(change: Change) -> Routing:
+        check(change)
+        return logged(registry.roll_back())
+
+    @router.post("/unpin")
+    def unpin(change: Change) -> Routing:
+        check(change)
+        return logged(registry.unpin())
+
+    @router.post("/ab/start")
+    def start_test(challenge: Challenge) -> Routing:
+        check(challenge)
+        return logged(registry.challenge(challenge.version, challenge.share))
+
+    @router.post("/ab/stop")
+    def stop_test(change: Change) -> Routing:
+        check(change)
+        return logged(registry.end_challenge())
+
+    return router
+
+
+def measure_report(settings: Settings, routing: Routing) -> dict[str, Any]:
+    # These bring in Polars, which a replica has no other use for.
+    from matchtree.store.ab_report import ab_report
+    from matchtree.store.log import EventLog
+
+    if EventLog(settings).event_count() > MAX_EVENTS_MEASURED:
+        raise InvalidInputError(
+            f"The log holds over {MAX_EVENTS_MEASURED:,} events, too many to read in a process that serves. "
+            "Run `matchtree models ab report`."
+        )
+    return asdict(ab_report(settings, routing))

@@ -1,0 +1,59 @@
+// One model version: the gate's verdicts, metrics beside the baseline, and training curves.
+
+import { chart } from "./chart.js";
+import { h, moment, plural, table } from "./dom.js";
+
+const PARTS = { tree: "Tree model", tags: "Tag model" };
+
+export function versionPanel({ version, created_at, refused, parts, verdicts, metrics, settings }, routing, actions) {
+  const role = refused ? "refused" : { [routing.active]: "active", [routing.challenger]: "challenger" }[version];
+  const carried = parts.filter((part) => !verdicts.some((verdict) => verdict.part === part && verdict.passed));
+  return h("details", { class: "panel version" },
+    h("summary", { "data-key": version },
+      h("code", {}, version),
+      role && h("span", { class: `badge ${role}` }, role),
+      h("span", { class: "muted" }, [moment(created_at), settings.scorer, settings.objective].filter(Boolean).join(" · "))),
+    h("div", { class: "row wrap" }, actions),
+    verdicts.map((verdict) => partSection(verdict, metrics[verdict.part] ?? {})),
+    !refused && carried.map((part) => h("p", { class: "muted" }, `${PARTS[part]}: kept from the version before.`)));
+}
+
+function partSection({ part, passed, reason }, metrics) {
+  const facts = { event: metrics.events, item: metrics.items, tag: metrics.tags, "held-back user": metrics.validation_users };
+  const known = Object.entries(facts).filter(([, value]) => value != null);
+  return h("section", { class: "part" },
+    h("div", { class: "row wrap" },
+      h("h3", {}, PARTS[part] ?? part),
+      h("span", { class: `badge ${passed ? "active" : "refused"}` }, passed ? "passed the gate" : "failed the gate"),
+      h("span", { class: "muted" }, known.map(([noun, value]) => plural(value, noun)).join(", "))),
+    h("p", {}, reason),
+    h("div", { class: "figures" }, part === "tree" ? treeFigures(metrics) : tagFigures(metrics)));
+}
+
+function treeFigures({ model, popular, curve }) {
+  if (!model || !curve) return tooFew();
+  const options = { xLabel: (value) => `epoch ${value}` };
+  const line = (name) => curve.map((point) => [point.epochs, point[name]]);
+  return [
+    comparison(Object.keys(model).map((name) => [name, model[name], popular[name]])),
+    curve.length > 0 && [
+      chart("NDCG@200 in training", [{ name: "model", points: line("ndcg@200") }, { name: "most popular", level: popular["ndcg@200"] }], options),
+      chart("Training loss", [{ name: "loss", points: line("loss") }], { ...options, fromZero: false }),
+    ],
+  ];
+}
+
+function tagFigures({ mrr, popular_mrr: popular, curve }) {
+  if (mrr == null) return tooFew();
+  const points = curve.map((point) => [point.passes, point.mrr]);
+  return [
+    comparison([["MRR", mrr, popular]]),
+    chart("MRR in training", [{ name: "model", points }, { name: "most popular", level: popular }], { xLabel: (value) => `pass ${value}` }),
+  ];
+}
+
+const tooFew = () => h("p", { class: "muted" }, "Too few users to hold any back, so there are no metrics. They appear with more events.");
+
+const comparison = (rows) =>
+  table("Metrics on held-back users", ["Metric", "Model", "Most popular", "Ratio"], rows.map(([name, ours, theirs]) =>
+    [name, h("b", {}, ours.toFixed(4)), theirs.toFixed(4), theirs ? `${(ours / theirs).toFixed(1)}×` : "–"]));
