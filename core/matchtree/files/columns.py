@@ -93,8 +93,9 @@ def _recognise(
         if set(DATE_PARTS[:3]) <= set(names) and all(names[place] == "day" for place in found):
             parts = [names.index(part) for part in DATE_PARTS if part in names]
             return parts[:3] + clocks[:1] if clocks else parts
-        if not found or not all(_is_a_day(row[found[0]]) for row in sample):
-            return (found or clocks)[:1]
+        exact = [place for place in found if not all(_is_a_day(row[place]) for row in sample)]
+        if exact or not found:
+            found, clocks = exact or clocks, []
     for twin in found[1:]:
         if names[twin] == names[found[0]] and any(row[twin] != row[found[0]] for row in sample):
             raise InvalidInputError(

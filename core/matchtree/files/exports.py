@@ -21,20 +21,25 @@ def event_frames(settings: Settings) -> Iterator[pl.DataFrame]:
     catch_up(settings)
     log = EventLog(settings)
     for partition in PARTITIONS:
-        events = log.partition_events(partition)
-        # Events posted with neither time nor id can be alike in every field, and would come back as one.
-        is_repeat = ~pl.struct(_EVENT_COLUMNS).is_first_distinct()
-        yield events.with_columns(
-            _null_if_empty("tags"),
-            _null_if_empty("context"),
-            event_id=pl.when(is_repeat).then("key").otherwise("event_id"),
-            timestamp=pl.col("timestamp").cast(pl.Datetime("ms", "UTC")),
-        ).select(_EVENT_COLUMNS)
+        yield event_table(log.partition_events(partition))
+
+
+def event_table(events: pl.DataFrame) -> pl.DataFrame:
+    # Events posted with neither time nor id can be alike in every field, and would come back as one.
+    is_repeat = ~pl.struct(_EVENT_COLUMNS).is_first_distinct()
+    return events.with_columns(
+        *map(_null_if_empty, ("tags", "context")),
+        event_id=pl.when(is_repeat).then("key").otherwise("event_id"),
+        timestamp=pl.col("timestamp").cast(pl.Datetime("ms", "UTC")),
+    ).select(_EVENT_COLUMNS)
 
 
 def item_frames(settings: Settings) -> Iterator[pl.DataFrame]:
-    items = _item_rows(settings).filter(~pl.col("deleted"))
-    yield items.with_columns(
+    yield item_table(_item_rows(settings).filter(~pl.col("deleted")))
+
+
+def item_table(items: pl.DataFrame) -> pl.DataFrame:
+    return items.with_columns(
         *map(_null_if_empty, ("categories", "tags", "labels")), pl.col("available").fill_null(True)
     ).select(_ITEM_COLUMNS)
 

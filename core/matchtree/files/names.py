@@ -15,15 +15,21 @@ def plain(name: str) -> str:
 
 
 def _each(stems: str, endings: str) -> list[str]:
+    """Every stem with every ending, where `-` is no ending."""
     return [stem + ending.strip("-") for ending in endings.split() for stem in stems.split()]
 
 
 _PEOPLE = "user customer client member account buyer shopper visitor reviewer profile person cust"
 _THINGS = "item product movie artist article book track song video game content business news recipe anime"
-_ID = "id uuid key no number code -"
-_USER = [*_each(_PEOPLE, _ID), "uid", "username", "customeremail", "email", "sessionid", "session"]
-_ITEM = [*_each(_THINGS, _ID), *_each("sku", "- id"), *_each("product item lineitem variant", "sku")]
-_ITEM += ["asin", "parentasin", "stockcode", "isbn", "ean", "upc", "gtin", "variantid", "iid"]
+_ID = "id uuid key no number code"
+_USER = [*_each(_PEOPLE, f"{_ID} -"), "uid", "username", "customeremail", "email", "sessionid", "session"]
+_ITEM = [
+    *_each(_THINGS, _ID),
+    *_each("sku", "- id"),
+    *_each("product item lineitem variant", "sku"),
+    *["asin", "parentasin", "stockcode", "isbn", "ean", "upc", "gtin", "variantid", "iid"],
+    *_THINGS.split(),  # last, since a column called Product often holds a name
+]
 _MOMENTS = "event order transaction purchase invoice visit review rating created interaction"
 _TAGS = ["tags", "tag", "tagname", "tagvalue", "keywords", "keyword", "tagid"]
 
@@ -52,7 +58,8 @@ _ITEM_NAMES = {
     "categories": [
         *_each("categories category genres genre", "- name id ids l1 l2 l3 l4"),
         *_each("product item main sub", "category categories"),
-        *["productcategoryname", "producttype", "department", "class", "subclass", "productsubclass"],
+        *_each("product item", "categoryname type class subclass"),
+        *["department", "class", "subclass"],
     ],
     "tags": _TAGS,
     "labels": ["labels"],

@@ -13,7 +13,7 @@ from matchtree.files.spellings import readings
 
 _ORDERS = ("day-first", "month-first")
 _FORMATS = (*_ORDERS, "unix", "spreadsheet")
-_NUMBER = re.compile(r"-?\d{1,20}([.,]\d+)?", re.ASCII)
+_NUMBER = re.compile(r"-?\d{1,20}([.,]\d+)?([eE]\+?\d\d?)?", re.ASCII)
 _DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d[0-5]\d)?", re.ASCII)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2100
@@ -101,7 +101,7 @@ class TimeColumn:
                 return None
             return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
         if number >= _FIRST_MICROSECONDS:
-            number //= 1_000_000 if number >= _FIRST_NANOSECONDS else 1000
+            return float(int(number) // (1_000_000 if number >= _FIRST_NANOSECONDS else 1000))
         return float(number)
 
 
