@@ -18,6 +18,7 @@ from matchtree.settings import Settings
 from matchtree.store.experiments import ServedTally
 from matchtree.store.live import LiveStore
 from matchtree.web.metrics import STAGE_SECONDS
+from matchtree_service.batching import Batcher
 from matchtree_service.replies import candidates_reply
 from matchtree_service.schemas import (
     Candidates,
@@ -37,6 +38,7 @@ def candidates_router(
     settings: Settings, store: LiveStore, serving: Serving, tally: ServedTally
 ) -> APIRouter:
     router = APIRouter(prefix="/v1/candidates", tags=["candidates"])
+    batcher = Batcher(settings.batch_limit)
 
     async def answer(
         request: Request,
@@ -56,7 +58,9 @@ def candidates_router(
         query = Query(user, wanted.k, settings.beam, wanted.filters(), context, wanted.explain)
         recommender = serving.recommender(wanted.user_id or visitor)
         slow_scorer = recommender.tree and not recommender.tree.model.scorer.quick
-        if slow_scorer or wanted.max_per_category or wanted.explain:
+        if ask is Recommender.for_user and recommender.batches(query):
+            found = await batcher.for_user(recommender, query)
+        elif slow_scorer or wanted.max_per_category or wanted.explain:
             found = await asyncio.to_thread(ask, recommender, query)
         else:
             found = ask(recommender, query)

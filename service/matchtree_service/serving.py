@@ -125,11 +125,14 @@ class Serving:
         if time.monotonic() < self._failed_at.get(version, -RETRY_LOAD_AFTER_S) + RETRY_LOAD_AFTER_S:
             return None
         try:
-            loaded = await asyncio.to_thread(load_version, self.registry, version, self._settings.device)
+            # Single searches are the CPU's work. Only the batched search takes a copy to the device.
+            loaded = await asyncio.to_thread(load_version, self.registry, version, "cpu")
             await self._admit_items(loaded)
             recommender = await asyncio.to_thread(
                 Recommender.of, version, self._state.popular, loaded.tree, loaded.tags
             )
+            if self._settings.batch_limit:
+                recommender = await asyncio.to_thread(recommender.batched_on, self._settings.device)
             await asyncio.to_thread(warm_up, recommender, self._settings.beam)
         except Exception as error:  # Whatever is wrong with a version, the old one must serve on.
             self._failed_at[version], self.load_errors[version] = time.monotonic(), str(error)

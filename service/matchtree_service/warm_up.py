@@ -15,11 +15,10 @@ def warm_up(recommender: Recommender, beam: int) -> None:
     if recommender.tree:
         item_id = recommender.tree.model.vocabularies.items.ids[0]
         query = Query(UserRecord([item_id], ["view"], [0], [None]), beam=beam)
-        answers += [
-            recommender.for_user(query),
-            recommender.for_user(replace(query, filters=Filters(exclude_seen=False))),
-            recommender.similar_to(query, item_id),
-        ]
+        queries = [query, replace(query, filters=Filters(exclude_seen=False))]
+        answers += [*map(recommender.for_user, queries), recommender.similar_to(query, item_id)]
+        if recommender.batched:
+            answers += recommender.for_users(queries)
     if recommender.tags:
         answers.append(
             recommender.for_tags(Query(beam=beam), recommender.tags.bundle.model.inputs.written[:1])

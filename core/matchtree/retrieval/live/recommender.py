@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from matchtree.records import tag_key
 from matchtree.retrieval.arrays import NO_INDICES
+from matchtree.retrieval.batched.search import BatchedSearch
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.popular_index import PopularIndex
 from matchtree.retrieval.live.selection import Found, Query
@@ -35,6 +36,7 @@ class Recommender:
     popular: PopularIndex
     tree: TreeIndex | None = None
     tags: TagIndex | None = None
+    batched: BatchedSearch | None = None
 
     @classmethod
     def of(cls, version: str, popular: PopularIndex, tree: TreeModel | None, tags: TagBundle | None) -> Self:
@@ -60,17 +62,27 @@ class Recommender:
             tags=tags and TagIndex.of(tags.bundle, catalogue, tags),
         )
 
+    def batched_on(self, device: str) -> Self:
+        """With a copy of the tree model on the device, where `for_users` searches."""
+        return replace(self, batched=self.tree and BatchedSearch(self.tree.model, device))
+
+    def batches(self, query: Query) -> bool:
+        return self.batched is not None and self.batched.takes(query)
+
     def for_user(self, query: Query) -> Answer:
         if not self.tree:
             return self._answer(query, "tree", None, _NO_MODEL)
-        cause = (
-            "The model knows no item of this history"
-            if query.user.item_ids
-            else "There are no events to go by"
-        )
-        return self._answer(
-            query, "tree", self.tree.candidates(query), f"{cause}, so these are popular items."
-        )
+        return self._from_tree(query, self.tree.candidates(query))
+
+    def for_users(self, queries: Sequence[Query]) -> list[Answer]:
+        """As `for_user` would answer each, but searching together those that it `batches`."""
+        if not self.tree or not self.batched:
+            return [self.for_user(query) for query in queries]
+        found = iter(self.batched.candidates(self.tree, [each for each in queries if self.batches(each)]))
+        return [
+            self._from_tree(query, next(found)) if self.batches(query) else self.for_user(query)
+            for query in queries
+        ]
 
     def for_tags(self, query: Query, tags: Sequence[str]) -> Answer:
         if not self.tags:
@@ -92,6 +104,14 @@ class Recommender:
         return self._answer(
             query, "tree", found, "No trained item is like this one yet, so these are popular items."
         )
+
+    def _from_tree(self, query: Query, found: Found | None) -> Answer:
+        cause = (
+            "The model knows no item of this history"
+            if query.user.item_ids
+            else "There are no events to go by"
+        )
+        return self._answer(query, "tree", found, f"{cause}, so these are popular items.")
 
     def _answer(self, query: Query, source: Source, found: Found | None, fallback_note: str) -> Answer:
         lists = [(source, found)] if found else []

@@ -1,0 +1,110 @@
+"""The batched tree search beside exact top-k on the same device, among generated items. k = 200.
+
+    python -m benchmarks.batched [--device cuda] [--items 1000000] [--batches 1 16 256]
+
+"Whole call" runs from ids to lists on the host, and "descent" is its part on the device. Exact top-k starts
+from user vectors that are already there, so it compares with the descent. Times are medians, for one batch.
+"""
+
+import argparse
+import time
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch.nn import functional
+
+from matchtree.retrieval.arrays import unit
+from matchtree.retrieval.batched.descent import Descent
+from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.live.filters import Filters
+from matchtree.retrieval.live.selection import Query
+from matchtree.versions import require_device
+from matchtree_trainer.tree_learning import clustered_tree
+from tests.support.models import model_of, recommender_of, user_of
+
+K, WIDTH, BRANCHING = 200, 64, 8
+EXACT_SCORES_AT_ONCE = 2**28
+
+
+def generate(items, rng):
+    """Three nested levels of clusters, with log-normal norms."""
+    centres = np.zeros((1, WIDTH), np.float32)
+    for count, spread in ((50, 1.0), (max(items // 50, 50), 0.7), (items, 0.7)):
+        centres = centres[rng.integers(len(centres), size=count)]
+        centres += spread * rng.standard_normal((count, WIDTH), np.float32)
+    return unit(centres) * rng.lognormal(0, 0.1, (items, 1)).astype(np.float32)
+
+
+def timed(device, work, *arguments):
+    """What `work` gives, and its milliseconds with the device idle before and after."""
+    wait = torch.get_device_module(device).synchronize
+    wait(device)
+    started = time.perf_counter()
+    result = work(*arguments)
+    wait(device)
+    return result, 1000 * (time.perf_counter() - started)
+
+
+def exact_top(users, items):
+    blocks = users.split(max(EXACT_SCORES_AT_ONCE // len(items), 1))
+    return torch.cat([(block @ items.T).topk(K).indices for block in blocks]).cpu().numpy()
+
+
+def descent_ms(recommender, queries, device):
+    run, spent = Descent.run, []
+
+    def watched(descent):
+        result, ms = timed(device, run, descent)
+        spent.append(ms)
+        return result
+
+    with patch.object(Descent, "run", watched):
+        recommender.for_users(queries)
+    return sum(spent)
+
+
+def measure(recommender, items, last_items, beam, device):
+    queries = [Query(user_of(str(each)), K, beam, Filters(exclude_seen=False)) for each in last_items]
+    # This model's user vector is the last item's, standardised.
+    users = functional.layer_norm(items[last_items], [WIDTH])
+    answers, whole = timed(device, recommender.for_users, queries)
+    best, exact = timed(device, exact_top, users, items)
+    _, one_by_one = timed(device, lambda: [recommender.for_user(query) for query in queries])
+    overlap = np.mean([np.isin(a, b.lists[0][1].items).mean() for a, b in zip(best, answers, strict=True)])
+    return overlap, whole, descent_ms(recommender, queries, device), exact, one_by_one
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--items", type=int, default=1_000_000)
+    parser.add_argument("--batches", type=int, nargs="+", default=[1, 16, 256])
+    parser.add_argument("--beam", type=int, default=Query().beam)
+    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    device, rng = arguments.device, np.random.default_rng(arguments.seed)
+    require_device(device)
+    vectors, ids = generate(arguments.items, rng), list(map(str, range(arguments.items)))
+    model = model_of(ids, vectors, clustered_tree(unit(vectors), BRANCHING, rng))
+    recommender = recommender_of(model, Catalogue().with_ids(ids)).batched_on(device)
+    items = torch.as_tensor(vectors, device=device)
+
+    name = "one CPU thread" if device == "cpu" else torch.cuda.get_device_name(device)
+    print(f"{arguments.items:,} generated items, beam {arguments.beam}, on {name}.\n")
+    print("| Batch | Overlap | Whole call, ms | Descent, ms | Exact top-k, ms | One by one on the CPU, ms |")
+    print("|---:" * 6 + "|")
+    for batch in arguments.batches:
+        draws = rng.integers(len(ids), size=(arguments.repeats + 1, batch)).tolist()
+        _, *warm = (measure(recommender, items, each, arguments.beam, device) for each in draws)
+        overlaps, *times = zip(*warm, strict=True)
+        cells = " | ".join(f"{np.median(each):.2f}" for each in times)
+        print(f"| {batch} | {np.mean(overlaps):.3f} | {cells} |")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        main()
