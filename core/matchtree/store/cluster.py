@@ -6,12 +6,13 @@ again, so none runs twice.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Generator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from time import monotonic
 from typing import Any
 
 from redis.crc import key_slot
-from redis.exceptions import AskError, MovedError, ResponseError, TryAgainError
+from redis.exceptions import AskError, MovedError, RedisError, TryAgainError
 
 from matchtree.errors import UnavailableError
 
@@ -19,14 +20,21 @@ Command = tuple[Any, ...]
 """Its words. Replies are as Redis sends them: bytes, integers, None and lists."""
 Node = tuple[str, int] | None
 """Host and port; None is the node that the URL names."""
-Round = tuple[float, dict[Node, list[Command]]]
-"""Seconds to wait, and then what to send to each node."""
 
 TOPOLOGY: list[Command] = [("INFO", "cluster"), ("CLUSTER", "SLOTS")]
 """Its replies go to `masters`."""
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.005, 0.2
 _REDIRECTS_AT_ONCE = 3
+
+
+@dataclass(slots=True)
+class Turn:
+    """The client pauses, sends each node its commands, and fills in their answers."""
+
+    pause_s: float
+    commands: dict[Node, list[Command]]
+    answers: dict[Node, list[Any]]
 
 
 class Routes:
@@ -54,12 +62,12 @@ class Routes:
         self._owners = {slot: owner for slot, owner in self._owners.copy().items() if owner != node}
         self._known = sorted(self._known, key=lambda each: each == node)
 
-    def deliver(self, commands: Sequence[Command]) -> Generator[Round, dict[Node, list[Any]], list[Any]]:
-        """Yields rounds and takes their replies, until every command has run. Raises the first failure."""
-        replies: list[Any] = [None] * len(commands)
+    def deliver(self, commands: Sequence[Command], replies: list[Any]) -> Iterator[Turn]:
+        """Yields turns until `replies` has one for every command. Raises the first failure."""
+        replies[:] = [None] * len(commands)
         waiting: Sequence[int] = range(len(commands))
         detours: dict[int, Node] = {}
-        pause, rounds, deadline = 0.0, 0, None
+        pause, turns, deadline = 0.0, 0, None
         while waiting:
             batches: dict[Node, list[Command]] = defaultdict(list)
             places = []
@@ -70,22 +78,21 @@ class Routes:
                     node = self.owner(commands[index])
                 places.append((index, node, len(batches[node])))
                 batches[node].append(commands[index])
-            answers = yield pause, batches
+            yield (turn := Turn(pause, batches, {}))
             waiting = []
             for index, node, place in places:
-                replies[index] = reply = answers[node][place]
-                if isinstance(reply, ResponseError):
+                replies[index] = reply = turn.answers[node][place]
+                if isinstance(reply, RedisError):
                     if detour := self._learn(reply, commands[index]):
                         detours[index] = detour
                     waiting.append(index)
-            if waiting and (rounds := rounds + 1) >= _REDIRECTS_AT_ONCE:
+            if waiting and (turns := turns + 1) >= _REDIRECTS_AT_ONCE:
                 deadline = deadline or monotonic() + self._patience_s
                 if monotonic() > deadline:
                     raise UnavailableError("Redis Cluster is moving this data to another node. Try again.")
                 pause = min(2 * pause or _FIRST_PAUSE_S, _LONGEST_PAUSE_S)
-        return replies
 
-    def _learn(self, refusal: ResponseError, command: Command) -> Node:
+    def _learn(self, refusal: RedisError, command: Command) -> Node:
         """Gives the node to ask just this once, if any. Raises unless the command is worth sending again."""
         if isinstance(refusal, TryAgainError):
             return None
@@ -104,7 +111,7 @@ class Routes:
 
 def masters(asked: Node, info: Any, slots: Any) -> list[Node]:
     """Every node that holds data."""
-    if not isinstance(slots, ResponseError):
+    if not isinstance(slots, RedisError):
         return list(dict.fromkeys(((owner[0] or b"").decode(), owner[1]) for _, _, owner, *_ in slots))
     if isinstance(info, bytes) and b"cluster_enabled:1" in info:
         raise slots

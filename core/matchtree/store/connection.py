@@ -1,13 +1,10 @@
-"""Clients for one Redis server or a cluster, with explicit time-outs and their failures as sentences.
-
-They use redis-py's connections directly: its clients and pools cost several times the round trip itself.
-"""
+"""Clients for one Redis server or a cluster, with explicit time-outs. Any failure is an UnavailableError."""
 
 import asyncio
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import redis
@@ -16,6 +13,7 @@ import redis.asyncio
 from matchtree.errors import InvalidInputError, UnavailableError
 from matchtree.settings import Settings
 from matchtree.store.cluster import TOPOLOGY, Command, Node, Routes, masters
+from matchtree.store.link import Link
 
 POOL_SIZE = 64
 _SCAN_PAGE = 1000
@@ -25,88 +23,75 @@ class BacklogFullError(UnavailableError):
     """Too many records wait for the log; `catch_up` makes room."""
 
 
-class _Connections:
-    def __init__(self, settings: Settings, library: Any, socket_timeout: float | None) -> None:
+class _Nodes:
+    def __init__(self, settings: Settings, library: Any) -> None:
         if settings.redis_url is None:
             raise InvalidInputError("No Redis is set: give MATCHTREE_REDIS_URL.")
         self._timeout = settings.redis_timeout_s
         self.routes = Routes(self._timeout)
         self._idle: dict[Node, list[Any]] = defaultdict(list)
         try:
-            self._template = library.ConnectionPool.from_url(
+            self._url = library.ConnectionPool.from_url(
                 settings.redis_url.get_secret_value(),
                 protocol=2,
-                socket_timeout=socket_timeout,
+                socket_timeout=self._timeout,
                 socket_connect_timeout=self._timeout,
             )
-            self._idle[None].append(self._take(None))
+            self._unopened(None)
         except (ValueError, TypeError):
             # The cause may quote the URL, and so its password.
             raise InvalidInputError(
                 "The Redis URL must look like redis://[:password@]host:port, rediss://... or unix://path."
             ) from None
 
-    def _take(self, node: Node) -> Any:
-        """A connection, which opens when it is first used, and closes itself when it fails."""
-        try:
-            return self._idle[node].pop()
-        except IndexError:
-            options = dict(self._template.connection_kwargs)
+    def _unopened(self, node: Node) -> Any:
+        """A connection of redis-py to the node, with the URL's password and TLS."""
+        options = dict(self._url.connection_kwargs)
         if node:
             if "path" in options:
-                raise InvalidInputError("A Redis Cluster needs a redis:// or rediss:// URL.") from None
-            # A node that knows no address of its peer leaves the host out.
+                raise InvalidInputError("A Redis Cluster needs a redis:// or rediss:// URL.")
+            # A node may leave the host out, to say that it is the one we know.
             options |= {"host": node[0] or options.get("host", "localhost"), "port": node[1]}
-        return self._template.connection_class(**options)
+        return self._url.connection_class(**options)
 
     def _drain(self) -> list[Any]:
         idle, self._idle = self._idle, defaultdict(list)
         return [connection for connections in idle.values() for connection in connections]
 
 
-class Client(_Connections):
+class Client(_Nodes):
     """For background jobs and commands. Threads may share it."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, redis, settings.redis_timeout_s)
+        super().__init__(settings, redis)
 
     def run(self, commands: Sequence[Command]) -> list[Any]:
-        """One round trip a node for all the commands. Any failure is an UnavailableError."""
-        delivery = self.routes.deliver(commands)
-        try:
-            pause, batches = next(delivery)
-            while True:
-                if pause:
-                    time.sleep(pause)
-                pause, batches = delivery.send({node: self._ask(node, *own) for node, own in batches.items()})
-        except StopIteration as done:
-            replies: list[Any] = done.value
-            return replies
-        except redis.RedisError as error:
-            raise _explain(error) from error
+        """One round trip a node for all the commands."""
+        replies: list[Any] = []
+        with _explained():
+            for turn in self.routes.deliver(commands, replies):
+                if turn.pause_s:
+                    time.sleep(turn.pause_s)
+                turn.answers = {node: self._ask(node, own) for node, own in turn.commands.items()}
+        return replies
 
     def scan(self, pattern: str) -> Iterator[list[bytes]]:
-        """The matching keys of every node, in pages."""
+        """The matching keys of every node. A page costs Redis a bounded time, and may be empty."""
         node = self.routes.any_node
         with _explained():
-            for owner in masters(node, *self._ask(node, *TOPOLOGY)):
+            for owner in masters(node, *self._ask(node, TOPOLOGY)):
                 cursor = None
                 while cursor != b"0":
-                    cursor, page = _only(self._ask(owner, _scan_command(cursor, pattern)))
+                    cursor, page = _only(self._ask(owner, [_scan_command(cursor, pattern)]))
                     yield page
 
     def close(self) -> None:
         for connection in self._drain():
             connection.disconnect()
 
-    def _ask(self, node: Node, *commands: Command) -> list[Any]:
-        connection, replies = self._take(node), []
+    def _ask(self, node: Node, commands: Sequence[Command]) -> list[Any]:
+        connection, replies = self._connection(node), []
         try:
-            try:
-                if connection.is_connected and connection.can_read():
-                    connection.disconnect()
-            except redis.ConnectionError:  # Redis closed it while it lay idle.
-                connection.disconnect()
             connection.send_packed_command(connection.pack_commands(commands))
             for _ in commands:
                 try:
@@ -114,42 +99,54 @@ class Client(_Connections):
                 except redis.ResponseError as refusal:
                     replies.append(refusal)
         except BaseException:
-            connection.disconnect()  # The replies that are still due must reach no other caller.
+            connection.disconnect()
             self.routes.lose(node)
             raise
         self._idle[node].append(connection)
         return replies
 
+    def _connection(self, node: Node) -> Any:
+        try:
+            connection = self._idle[node].pop()
+        except IndexError:
+            return self._unopened(node)
+        with suppress(redis.ConnectionError):
+            if not connection.can_read():
+                return connection
+        connection.disconnect()  # Redis closed it while it lay idle. It opens again when it is used.
+        return connection
 
-class AsyncClient(_Connections):
+
+class AsyncClient(_Nodes):
     """For requests."""
 
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings, redis.asyncio, None)  # One timer a call is cheaper than the library's two.
+        super().__init__(settings, redis.asyncio)
         self._room: dict[Node, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(POOL_SIZE))
 
     async def run(self, commands: Sequence[Command]) -> list[Any]:
-        """One round trip for all the commands, to all their nodes at once. Fails as `Client.run` does."""
-        delivery = self.routes.deliver(commands)
+        """One round trip for all the commands, to all their nodes at once."""
+        replies: list[Any] = []
+        with _explained():
+            for turn in self.routes.deliver(commands, replies):
+                if turn.pause_s:
+                    await asyncio.sleep(turn.pause_s)
+                turn.answers = await self._ask_each(turn.commands)
+        return replies
+
+    async def read(self, *commands: Command) -> list[Any]:
+        """A short cut to `run`, for commands that read one slot."""
         try:
-            pause, batches = next(delivery)
-            while True:
-                if pause:
-                    await asyncio.sleep(pause)
-                if len(batches) == 1:
-                    ((node, own),) = batches.items()
-                    answers = {node: await self._ask(node, own)}
-                else:
-                    answers = await self._ask_each(batches)
-                pause, batches = delivery.send(answers)
-        except StopIteration as done:
-            replies: list[Any] = done.value
-            return replies
+            replies = await self._ask(self.routes.owner(commands[0]), commands)
         except redis.RedisError as error:
             raise _explain(error) from error
+        for reply in replies:
+            if isinstance(reply, Exception):
+                return await self.run(commands)
+        return replies
 
     async def scan(self, pattern: str) -> AsyncGenerator[list[bytes], None]:
-        """As `Client.scan`. A page costs Redis a bounded time, and may be empty."""
+        """As `Client.scan`."""
         node = self.routes.any_node
         with _explained():
             for owner in masters(node, *await self._ask(node, TOPOLOGY)):
@@ -159,50 +156,42 @@ class AsyncClient(_Connections):
                     yield page
 
     async def close(self) -> None:
-        for connection in self._drain():
-            await connection.disconnect(nowait=True)
+        for link in self._drain():
+            link.close()
+        await asyncio.sleep(0)  # The loop closes the sockets on its next turn.
 
-    async def _ask_each(self, batches: dict[Node, list[Command]]) -> dict[Node, Any]:
-        answers = await asyncio.gather(*map(self._ask, batches, batches.values()), return_exceptions=True)
+    async def _ask_each(self, commands: dict[Node, list[Command]]) -> dict[Node, Any]:
+        if len(commands) == 1:
+            return {node: await self._ask(node, own) for node, own in commands.items()}
+        answers = await asyncio.gather(*map(self._ask, commands, commands.values()), return_exceptions=True)
         for answer in answers:
             if isinstance(answer, BaseException):
                 raise answer
-        return dict(zip(batches, answers, strict=True))
+        return dict(zip(commands, answers, strict=True))
 
-    async def _ask(self, node: Node, commands: list[Command]) -> list[Any]:
+    async def _ask(self, node: Node, commands: Sequence[Command]) -> list[Any]:
+        room = self._room[node]
+        await (self._wait_for(room) if room.locked() else room.acquire())
         try:
-            async with asyncio.timeout(self._timeout) as timer, self._room[node]:
-                connection = self._take(node)
-                try:
-                    replies = await self._exchange(connection, commands, timer)
-                except BaseException:
-                    await connection.disconnect(nowait=True)
-                    raise
-                self._idle[node].append(connection)
-                return replies
-        except TimeoutError:
-            self.routes.lose(node)
-            raise redis.TimeoutError(f"Timeout after {self._timeout:g} seconds.") from None
+            idle = self._idle[node]
+            while idle and not idle[-1].is_open:
+                idle.pop()
+            link: Link = idle.pop() if idle else await Link.open(self._unopened(node), self._timeout)
+            replies = await link.ask(commands)
+            self._idle[node].append(link)
+            return replies
         except redis.RedisError:
             self.routes.lose(node)
             raise
+        finally:
+            room.release()
 
-    async def _exchange(self, connection: Any, commands: list[Command], timer: asyncio.Timeout) -> list[Any]:
+    async def _wait_for(self, room: asyncio.Semaphore) -> None:
         try:
-            if connection.is_connected and await connection.can_read():
-                await connection.disconnect(nowait=True)
-        except redis.ConnectionError:  # Redis closed it while it lay idle.
-            await connection.disconnect(nowait=True)
-        await connection.send_packed_command(connection.pack_commands(commands), check_health=False)
-        replies = []
-        for command in commands:
-            if command[0] == "EVAL" and not timer.expired():  # A long batch is no sign of trouble.
-                timer.reschedule(asyncio.get_running_loop().time() + self._timeout)
-            try:
-                replies.append(await connection.read_response())
-            except redis.ResponseError as refusal:
-                replies.append(refusal)
-        return replies
+            async with asyncio.timeout(self._timeout):
+                await room.acquire()
+        except TimeoutError:
+            raise redis.TimeoutError("Timeout waiting for a free connection.") from None
 
 
 @contextmanager

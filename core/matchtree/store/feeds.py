@@ -71,4 +71,4 @@ class Feed(Generic[T]):
         return list(values.values())
 
     async def _ask(self, *command: Any) -> Any:
-        return (await self._redis.run([command]))[0]
+        return (await self._redis.read(command))[0]

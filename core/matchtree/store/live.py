@@ -62,7 +62,7 @@ class LiveStore:
         if with_tags:
             stored, tags = await self._read_history_and_tags(user_id)
         else:
-            (stored,) = await self.redis.run([("GET", keys.history(user_id))])
+            (stored,) = await self.redis.read(("GET", keys.history(user_id)))
         return history.decode_record(stored, self._settings.history_events, tags) if stored else UserRecord()
 
     async def describe_user(self, user_id: str) -> tuple[list[dict[str, Any]], dict[str, int]]:
@@ -100,7 +100,7 @@ class LiveStore:
 
     async def _read_history_and_tags(self, user_id: str) -> tuple[bytes | None, dict[str, int]]:
         user = keys.user(user_id)
-        stored, counts = await self.redis.run([("GET", user.history), ("HGETALL", user.tags)])
+        stored, counts = await self.redis.read(("GET", user.history), ("HGETALL", user.tags))
         return stored, {
             tag.decode(): int(count) for tag, count in zip(counts[::2], counts[1::2], strict=True)
         }
