@@ -1,0 +1,82 @@
+"""A real Redis Cluster on loopback, whose slots a test may move."""
+
+from contextlib import ExitStack, contextmanager
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from tests.support.redis_server import RedisServer, free_port
+from tests.support.servers import wait_for
+
+
+class Node(RedisServer):
+    def __init__(self, folder):
+        self.bus_port = free_port()
+        cluster = f"--cluster-enabled yes --cluster-port {self.bus_port} --repl-diskless-sync-delay 0"
+        super().__init__(folder, *cluster.split())
+
+    def ask(self, *words):
+        with self.client() as client:
+            return client.execute_command(*words)
+
+    @property
+    def id(self):
+        return self.ask("CLUSTER", "MYID")
+
+    def meet(self, other):
+        self.ask("CLUSTER", "MEET", "127.0.0.1", other.port, other.bus_port)
+
+    def sees_a_whole_cluster(self):
+        return b"cluster_state:ok" in self.ask("CLUSTER", "INFO")
+
+
+class Cluster:
+    def __init__(self, nodes):
+        self.nodes = nodes
+
+    def owner(self, key):
+        slot, ranges = key_slot(key.encode()), self.nodes[0].ask("CLUSTER", "SLOTS")
+        (port,) = (owner[1] for first, last, owner, *_ in ranges if first <= slot <= last)
+        return next(node for node in self.nodes if node.port == port)
+
+    def keys(self):
+        return [key.decode() for node in self.nodes for key in node.ask("KEYS", "*")]
+
+    @contextmanager
+    def moving(self, key):
+        """Hands the key's slot to the next node, as `redis-cli --cluster reshard` does.
+
+        The block runs when half of the slot's keys have moved.
+        """
+        slot, source = key_slot(key.encode()), self.owner(key)
+        target = self.nodes[(self.nodes.index(source) + 1) % len(self.nodes)]
+
+        def migrate(count):
+            if keys := source.ask("CLUSTER", "GETKEYSINSLOT", slot, count):
+                source.ask("MIGRATE", "127.0.0.1", target.port, "", 0, 60_000, "KEYS", *keys)
+            return keys
+
+        target.ask("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
+        source.ask("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)
+        migrate(source.ask("CLUSTER", "COUNTKEYSINSLOT", slot) // 2)
+        try:
+            yield
+        finally:
+            while migrate(10):
+                pass
+            target_id = target.id
+            for node in dict.fromkeys([target, source, *self.nodes]):
+                node.ask("CLUSTER", "SETSLOT", slot, "NODE", target_id)
+
+
+@contextmanager
+def redis_cluster(folder, size=3):
+    with ExitStack() as stack:
+        nodes = [stack.enter_context(Node(folder / str(number))) for number in range(size)]
+        for number, node in enumerate(nodes):
+            first, end = (REDIS_CLUSTER_HASH_SLOTS * each // size for each in (number, number + 1))
+            node.ask("CLUSTER", "ADDSLOTSRANGE", first, end - 1)
+            node.ask("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
+            for earlier in nodes[:number]:
+                node.meet(earlier)
+        wait_for(lambda: all(node.sees_a_whole_cluster() for node in nodes))
+        yield Cluster(nodes)
