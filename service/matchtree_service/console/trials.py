@@ -17,6 +17,7 @@ from matchtree.store.live import LiveStore
 from matchtree_service.candidates import with_visits
 from matchtree_service.console.browsing import card
 from matchtree_service.console.drawing import draw_search
+from matchtree_service.replies import candidate_rows
 from matchtree_service.schemas import CandidatesBody
 from matchtree_service.serving import Serving
 
@@ -49,16 +50,7 @@ def trials_router(settings: Settings, store: LiveStore, serving: Serving) -> API
             return recommender.for_user(query), recommender.tree and draw_search(recommender.tree, query)
 
         answer, drawing = await asyncio.to_thread(search)
-        candidates = [
-            {
-                "item_id": item_id,
-                "score": float(found.scores[place]),
-                "source": source,
-                "explain": found.explanations[place] if found.explanations else {},
-            }
-            for source, found in answer.lists
-            for place, item_id in enumerate(recommender.catalogue.items.ids_of(found.items))
-        ]
+        candidates = candidate_rows(recommender, query, answer)
         events = zip(stored.item_ids, stored.types, stored.times, strict=True)
         history = [
             {"item_id": item_id, "type": kind, "timestamp": int(time)}

@@ -5,7 +5,7 @@ import { hueOf, titleOf } from "./items.js";
 
 const FATES = { kept: "in the beam", pruned: "pruned", filtered: "nothing eligible" };
 
-export function drawSearch({ drawing, capped, byTags, trained }) {
+export function drawSearch({ drawing, capped, byTags, trained, k }, setBeam) {
   if (!trained) return empty("No model is trained yet", "Once there are events, run `matchtree train`. The search appears here by itself.");
   if (byTags) return empty("The tag model answers this one", "Each card names the tags that found it. Choose By history to see the tree's search.");
   if (!drawing) return empty("No search was needed", "The list holds popular items. Click one, or pick a user, to send a search down the tree.");
@@ -14,7 +14,10 @@ export function drawSearch({ drawing, capped, byTags, trained }) {
   for (const level of levels) columns.push(rowsOf(level, columns.at(-1), level === levels.at(-1)));
   const height = Math.max(1, ...columns.map((rows) => rows.length));
   return [
-    h("p", { class: "muted" }, account(drawing), capped && " Under a limit per category, this is the first pass."),
+    h("div", { class: "row wrap" },
+      h("p", { class: "muted" }, account(drawing), capped && " Under a limit per category, this is the first pass."),
+      !drawing.scored_whole && !prunes(levels) && levels.at(-2)?.kept > k &&
+        h("button", { onclick: () => setBeam(k) }, `Narrow the beam to ${k}`)),
     h("div", { class: "scrolls", tabindex: 0, role: "group", "aria-label": "Levels of the tree" },
       h("div", { class: "levels", "--rows": height }, columns.map((rows, depth) => [
         depth > 0 && links(columns[depth - 1], rows, height),
@@ -23,11 +26,13 @@ export function drawSearch({ drawing, capped, byTags, trained }) {
   ];
 }
 
+const prunes = (levels) => levels.slice(0, -1).some((level) => level.pruned);
+
 function account({ levels, eligible, scored_whole }) {
   const last = levels.at(-1);
   if (scored_whole) return `With only ${plural(eligible, "eligible item")}, scoring them all is cheaper than a search, so no branch was pruned.`;
-  if (!levels.slice(0, -1).some((level) => level.pruned)) return "Every level fits in the beam, so no branch was pruned. Narrow the beam to see it choose.";
-  return `The beam reached ${count(last.kept + last.pruned)} of ${count(eligible)} eligible items. It never looked below a pruned node.`;
+  if (!prunes(levels)) return "Every level fits in the beam, so no branch was pruned.";
+  return `The search reached ${count(last.kept + last.pruned)} of ${count(eligible)} eligible items, and never looked below a pruned node.`;
 }
 
 /** A level's rows, under their parents' order so that links do not cross. One row stands for the rest of the beam. */

@@ -14,6 +14,10 @@ const hues = new Map();
 
 export const titleOf = (item) => item.title || item.item_id;
 
+/** `garden/hose` says `garden` too. */
+export const categoriesOf = ({ categories }) =>
+  categories.filter((name) => !categories.some((other) => other.startsWith(`${name}/`))).join(", ");
+
 /** Neighbours in the list lie a golden angle apart, so that a shop's main categories differ well. */
 export function colourCategories(names) {
   for (const name of names) if (!hues.has(familyOf(name))) hues.set(familyOf(name), (hues.size * 137.5 + 20) % 360);

@@ -1,7 +1,7 @@
 // A history and its candidates.
 
 import { count, empty, h, moment, plural } from "./dom.js";
-import { itemLine, picture, titleOf } from "./items.js";
+import { categoriesOf, itemLine, picture, titleOf } from "./items.js";
 
 const PARTS_SHOWN = 3;
 let ranksBefore = new Map();
@@ -39,6 +39,7 @@ export function candidateList({ candidates, notes, stocked }, add) {
 function card({ item, score, source, explain }, place, add) {
   const parts = Object.entries(explain).filter(([, value]) => Math.abs(value) >= 0.05);
   const reasons = parts.slice(0, PARTS_SHOWN).map(([name, value]) => `${name} ${value.toFixed(1)}`);
+  const explained = source === "tags" || Object.keys(explain).length > 1;
   const isNew = ranksBefore.size > 0 && !ranksBefore.has(item.item_id);
   return h("li", { class: isNew && "new" },
     h("button", { class: "card", "data-key": place, title: `View ${item.item_id}`, onclick: () => add(item) },
@@ -46,7 +47,7 @@ function card({ item, score, source, explain }, place, add) {
       h("span", { class: "rank" }, place + 1),
       h("span", { class: "words" },
         h("span", { class: "title" }, titleOf(item)),
-        h("small", {}, item.categories.join(", ") || "no category"),
+        h("small", {}, categoriesOf(item) || "no category"),
         h("small", { class: "score" }, h("b", {}, score.toFixed(2)), ` ${source}`),
-        reasons.length > 0 && h("small", { class: "reasons" }, reasons.join(" · ")))));
+        explained && h("small", { class: "reasons" }, reasons.join(" · ")))));
 }

@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { byId, empty, h, show } from "./dom.js";
 import { drawSearch } from "./drawing.js";
-import { colourCategories, itemLine } from "./items.js";
+import { categoriesOf, colourCategories, itemLine } from "./items.js";
 import { candidateList, historyList } from "./lists.js";
 
 const SHOP_KEPT_MS = 30_000;
@@ -22,6 +22,7 @@ export function tryPage(refresh) {
   let user = null;
   let tried = [];
   let filters = [];
+  let opening = !location.hash;
 
   function become(userId) {
     [user, tried] = [userId || null, []];
@@ -40,6 +41,11 @@ export function tryPage(refresh) {
     refresh();
   }
 
+  function setBeam(width) {
+    byId("beam").value = width;
+    refresh();
+  }
+
   function chip(filter) {
     const text = `${FILTERS[filter.kind].word} ${filter.value}`;
     const onclick = () => setFilters(filters.filter((each) => each.kind !== filter.kind || each.value !== filter.value));
@@ -49,6 +55,7 @@ export function tryPage(refresh) {
   function suggest() {
     const values = shop[FILTERS[byId("filter-kind").value].from] ?? [];
     byId("filter-value").placeholder = values.length ? `such as ${values[0]}` : "none is known yet";
+    byId("filter-value").pattern = byId("filter-kind").value === "label" ? "[^:]+:.*" : ".*";
     show(byId("suggestions"), values, () => values.map((value) => h("option", { value })));
     show(byId("users"), shop.users, () => shop.users.map((value) => h("option", { value })));
   }
@@ -103,6 +110,8 @@ export function tryPage(refresh) {
       colourCategories(shop.categories);
       suggest();
     }
+    if (opening && shop.users.length) become(shop.users[0]);
+    opening = false;
     const asked = request();
     const reply = await call("try", asked);
     return () => {
@@ -115,7 +124,8 @@ export function tryPage(refresh) {
       show(byId("history"), { user, tried, history, events }, (data) => historyList(data, remove));
       show(byId("candidates"), { candidates, notes, stocked: catalogue_size > 0 }, (data) => candidateList(data, add));
       const capped = asked.max_per_category !== null;
-      show(byId("drawing"), { drawing, capped, byTags: asked.tags !== null, trained: model_version !== null }, drawSearch);
+      const search = { drawing, capped, byTags: asked.tags !== null, trained: model_version !== null, k: asked.k };
+      show(byId("drawing"), search, (data) => drawSearch(data, setBeam));
     };
   };
 }
@@ -137,7 +147,7 @@ function itemFinder(add) {
     if (!items.length) return empty(`No match ${where}`, "Try fewer words, or the item's exact id.");
     return h("ul", { class: "lines" }, items.map((item) =>
       h("li", {}, h("button", { class: "line", "data-key": item.item_id, onclick: () => choose(item) },
-        itemLine(item, item.categories.join(", "))))));
+        itemLine(item, categoriesOf(item))))));
   }
 
   async function find() {

@@ -32,7 +32,7 @@ function partSection({ part, passed, reason }, metrics) {
 
 function treeFigures({ model, popular, curve }) {
   if (!model || !curve) return tooFew();
-  const options = { xLabel: (value) => `epoch ${value}` };
+  const options = { xLabel: (value) => `epoch ${value.toFixed(1)}` };
   const line = (name) => curve.map((point) => [point.epochs, point[name]]);
   return [
     comparison(Object.keys(model).map((name) => [name, model[name], popular[name]])),
@@ -48,7 +48,7 @@ function tagFigures({ mrr, popular_mrr: popular, curve }) {
   const points = curve.map((point) => [point.passes, point.mrr]);
   return [
     comparison([["MRR", mrr, popular]]),
-    chart("MRR in training", [{ name: "model", points }, { name: "most popular", level: popular }], { xLabel: (value) => `pass ${value}` }),
+    chart("MRR in training", [{ name: "model", points }, { name: "most popular", level: popular }], { xLabel: (value) => `pass ${value.toFixed(1)}` }),
   ];
 }
 

@@ -1,0 +1,213 @@
+"""The console's routes, under `serve` alone and with keys. tests/slow/test_console.py drives the page."""
+
+import re
+from importlib import resources
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import settings as examples
+from hypothesis import strategies as st
+
+from matchtree.demo_shop import generate_shop
+from matchtree.errors import InvalidInputError
+from matchtree.records import ItemRecord
+from matchtree.retrieval.live.catalogue import Catalogue
+from matchtree.retrieval.live.filters import CatalogueFilter, Filters
+from matchtree.retrieval.live.selection import Query
+from matchtree.retrieval.tree import Tree
+from matchtree.settings import Settings
+from matchtree.store.archive import catch_up
+from matchtree.store.log import EventLog
+from matchtree.store.registry import Registry, Routing
+from matchtree.versions import Version
+from matchtree_service.console import releases
+from matchtree_service.console.drawing import draw_search
+from tests.support.models import model_of, recommender_of, user_of
+from tests.support.posting import store_rows
+from tests.support.redis_server import RedisServer
+from tests.support.servers import running, wait_for
+
+ADMIN = {"Authorization": "Bearer admin-secret"}
+ODD_USERS = ["007", "a:history:b", "}x", "商品"]
+STATIC = resources.files("matchtree_service.console") / "static"
+
+
+@pytest.fixture(scope="module")
+def shop():
+    return generate_shop(users=10, large=True)
+
+
+@pytest.fixture(scope="module")
+def model(shop):
+    """A node of level 0 holds one department; below it, a node has from one to a hundred children."""
+    rng = np.random.default_rng(0)
+    departments = np.unique([item["categories"][0] for item in shop.items], return_inverse=True)[1]
+    shelves = np.minimum(rng.geometric(0.3, len(departments)), 12)
+    used, leaves = np.unique(departments * 100 + shelves, return_inverse=True)
+    tree = Tree([np.zeros(10, np.int64), used // 100, leaves])
+    vectors = np.eye(16)[departments] + rng.normal(0, 0.1, (len(departments), 16))
+    return model_of([item["item_id"] for item in shop.items], vectors.astype(np.float32), tree)
+
+
+@pytest.fixture(scope="module")
+def http(shop, model, tmp_path_factory):
+    """It holds the read key. Of `http.versions`, the second is active and the first was before."""
+    folder = tmp_path_factory.mktemp("console")
+    with RedisServer(folder / "redis") as redis:
+        keys = {"read_keys": "read-secret", "admin_keys": "admin-secret"}
+        settings = Settings(redis_url=redis.url, data_dir=folder / "data", **keys)
+        odd = [{"user_id": user_id, "item_id": "teal-mug"} for user_id in ODD_USERS]
+        store_rows(settings, shop.events + odd, shop.items)
+        registry, parts = Registry(settings), Version(model, None, {"tree": {}}).parts()
+        versions = [
+            registry.publish(parts, watermark={}, settings={}, metrics={}, verdicts=[]).version for _ in "ab"
+        ]
+        for version in versions:
+            registry.activate(version)
+        with running(settings, "serve") as http:
+            http.headers["Authorization"] = "Bearer read-secret"
+            http.settings, http.versions = settings, versions
+            yield http
+
+
+def attempt(http, **body):
+    return http.post("/console/try", json=body).raise_for_status().json()
+
+
+def test_files_are_public_and_data_is_not(http):
+    nobody = {"Authorization": ""}
+    page = http.get("/", headers=nobody)
+    assert page.headers["Content-Type"].startswith("text/html")
+    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    for path in re.findall(r'(?:src|href)="([^#"]+)"', page.text):
+        assert path.startswith("console/static/") and http.get(path, headers=nobody).status_code == 200
+    for name in ("nothing.js", "..%2Fpage.py", "%2E%2E"):
+        assert http.get(f"/console/static/{name}", headers=nobody).status_code == 404
+    for path in ("shop", "items?text=mug", "models", "models/report", "traffic"):
+        assert http.get(f"/console/{path}", headers=nobody).status_code == 401
+    assert http.post("/console/try", json={}, headers=nobody).status_code == 401
+
+
+def test_no_file_writes_markup_or_names_another_host():
+    for file in STATIC.iterdir():
+        text = file.read_text().replace("http://www.w3.org/2000/svg", "")
+        assert not re.search(r"innerHTML|outerHTML|insertAdjacentHTML|https?://", text), file.name
+
+
+def test_a_trial_gives_the_list_that_the_api_gives(http):
+    body = {"user_id": "user-1", "history": ["teal-kite"], "k": 20, "label": ["brand:acme"]}
+    served = http.post("/v1/candidates", json=body).json()["items"]
+    tried = attempt(http, **body)["candidates"]
+    assert [each["item_id"] for each in tried] == [each["item_id"] for each in served]
+    assert all(each["item"]["title"] for each in tried)
+
+
+def test_a_history_comes_newest_first_with_titles(http, shop):
+    own = sorted((e for e in shop.events if e["user_id"] == "user-2"), key=lambda e: -e["timestamp"])
+    titles = {item["item_id"]: item["title"] for item in shop.items}
+    history = attempt(http, user_id="user-2")["history"]
+    assert [each["item"]["title"] for each in history] == [titles[each["item_id"]] for each in own]
+
+
+def test_trying_leaves_no_trace_where_a_request_does(http):
+    def traces():
+        traffic = http.get("/console/traffic").json()
+        events = EventLog(http.settings).events(upto=catch_up(http.settings)).height
+        return sum(traffic["sources"].values()), traffic["routes"], events
+
+    def tallied():
+        return sum(row["served"] for row in http.get("/console/models/report").json()["rates"].values())
+
+    before = traces()
+    attempt(http, user_id="user-3", history=["teal-kite"])
+    attempt(http, tags=["espresso"])
+    assert traces() == before
+
+    http.get("/v1/candidates?user_id=user-3")
+    lists, routes, _ = traces()
+    assert lists == before[0] + 1 == routes["/v1/candidates"]["within"]["+Inf"]
+    wait_for(lambda: tallied() >= lists)
+    assert tallied() == lists
+
+
+def test_the_shop_offers_users_and_filter_values(http):
+    found = http.get("/console/shop").json()
+    assert set(found["users"]) == {*ODD_USERS, *(f"user-{number}" for number in range(10))}
+    assert "garden/hose" in found["categories"] and "brand:acme" in found["labels"]
+
+
+def test_items_are_found_by_words_or_id(http):
+    def found(text):
+        items = http.get("/console/items", params={"text": text}).json()["items"]
+        return [item["item_id"] for item in items]
+
+    assert sorted(found("MUG teal")) == ["teal-mug", "teal-mug-mini", "teal-mug-pro"]
+    assert found("rust-ink")[0] == "rust-ink"
+    assert (len(found("e")), found("*")) == (8, [])
+
+
+def test_changes_need_the_admin_key_and_json_and_happen_once(http):
+    old, new = http.versions
+    registry = Registry(http.settings)
+
+    def change(path, **body):
+        return http.post(f"/console/models/{path}", json=body, headers=ADMIN)
+
+    for path in ("activate", "rollback", "unpin", "ab/start", "ab/stop"):
+        assert http.post(f"/console/models/{path}", json={"active": new}).status_code == 403
+    for kind in ({"Content-Type": "text/plain"}, {}):  # what another site's page can send
+        reply = http.post("/console/models/rollback", content=f'{{"active": "{new}"}}', headers=ADMIN | kind)
+        assert reply.status_code == 422
+    assert change("activate", active=new, version="../x").status_code == 404
+    assert registry.routing().active == new
+
+    assert change("ab/start", active=new, version=old, share=0.25).json()["challenger"] == old
+    assert change("ab/stop", active=new).json()["challenger"] is None
+    assert change("rollback", active=new).json()["pinned"]
+    assert "has changed" in change("rollback", active=new).json()["error"]["message"]
+    wait_for(lambda: http.get("/console/models").json()["serving"] == old)
+    assert not change("unpin", active=old).json()["pinned"]
+    assert change("activate", active=old, version=new).json()["active"] == new == registry.routing().active
+
+
+def test_a_long_log_is_left_to_the_command_line(http, monkeypatch):
+    catch_up(http.settings)
+    monkeypatch.setattr(releases, "MAX_EVENTS_MEASURED", 10)
+    with pytest.raises(InvalidInputError, match="matchtree models ab report"):
+        releases.measure_report(http.settings, Routing())
+
+
+@pytest.fixture(scope="module")
+def index(shop, model):
+    records = [ItemRecord(item["item_id"], categories=tuple(item["categories"])) for item in shop.items]
+    return recommender_of(model, Catalogue().with_items(records)).tree
+
+
+def test_the_drawing_names_the_branch_that_the_search_took(index):
+    drawing = draw_search(index, Query(user_of("teal-mug"), k=3, beam=3))
+    top = drawing["levels"][0]
+    assert top["pruned"] > 0
+    assert [(n["categories"], n["candidates"]) for n in top["nodes"] if n["candidates"]] == [(["coffee"], 3)]
+    assert draw_search(index, Query(user_of("never seen"))) is None
+
+
+@examples(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(
+    item=st.integers(0, 1439),
+    k=st.integers(1, 30),
+    beam=st.integers(1, 150),
+    shut=st.frozensets(st.sampled_from(["coffee", "toys", "pets/bowl", "garden", "music"])),
+    allow=st.sampled_from([None, [], ["teal-mug", "rust-ink"]]),
+)
+def test_the_drawing_accounts_for_the_search(index, item, k, beam, shut, allow):
+    filters = Filters(CatalogueFilter(excluded_categories=shut), allow=allow)
+    query = Query(user_of(index.catalogue.items.ids[item]), k, beam, filters)
+    levels = draw_search(index, query)["levels"]
+    found = index.catalogue.items.ids_of(index.candidates(query).items)
+    assert [node["item_id"] for node in levels[-1]["nodes"]] == found[:8]
+    assert levels[0]["kept"] + levels[0]["pruned"] + levels[0]["filtered"] == 10
+    for level in levels:
+        assert level["kept"] + level["pruned"] + level["filtered"] <= level["size"]
+        assert all(node["fate"] == "kept" for node in level["nodes"] if node["candidates"])
+    assert all(n["fate"] == "filtered" for n in levels[0]["nodes"] if n["categories"][0] in shut)
