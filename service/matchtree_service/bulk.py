@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from matchtree.store.connection import sync_client
 from matchtree.store.live import LiveStore
 from matchtree_service.serving import Serving
 
+USERS_AT_ONCE = 1024
 COLUMNS = pl.Schema(
     {
         "user_id": pl.String,
@@ -38,6 +39,7 @@ class Bulk:
         if settings.search_batch is None:
             settings = settings.model_copy(update={"search_batch": DEFAULT_BATCH})
         self._settings, self._wanted = settings, wanted
+        self.rows = self.users = 0
         # With no feature server running, recent events may not be in the items' counts yet.
         with sync_client(settings) as client:
             fold_all(client)
@@ -48,15 +50,18 @@ class Bulk:
             raise NotFoundError("No model is active. Run `matchtree train`.")
         self.notes = wanted.filters.catalogue.notes(serving.recommender(None).catalogue)
 
-    def pages(self) -> Iterator[tuple[pl.DataFrame, float]]:
-        """Rows by user id and rank, and the share of the users that is done."""
+    def pages(self, progress: Callable[[int], None]) -> Iterator[pl.DataFrame]:
+        """At least one frame, with rows in order of user id and rank. `progress` hears of the rows so far."""
         serving = self._serving
-        for users, done in all_users(self._settings, self._settings.batch_limit or DEFAULT_BATCH):
+        yield COLUMNS.to_frame()
+        for users in all_users(self._settings, USERS_AT_ONCE):
             by_version: dict[str | None, dict[str, Query]] = defaultdict(dict)
             for user_id, user in users.items():
                 by_version[serving.routing.version_for(user_id)][user_id] = replace(self._wanted, user=user)
-            frames = [_rows(serving.recommender(next(iter(own))), own) for own in by_version.values()]
-            yield pl.concat([COLUMNS.to_frame(), *frames]).sort("user_id", "rank"), done
+            page = pl.concat(_rows(serving.recommender(next(iter(own))), own) for own in by_version.values())
+            yield page.sort("user_id", "rank")
+            self.rows, self.users = self.rows + len(page), self.users + page["user_id"].n_unique()
+            progress(self.rows)
 
 
 async def _caught_up(settings: Settings) -> Serving:

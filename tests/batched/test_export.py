@@ -4,10 +4,9 @@ import asyncio
 
 import polars as pl
 import pytest
-import typer
 from typer.testing import CliRunner
 
-from matchtree.cli import export_candidates as command
+from matchtree.cli.main import app
 from matchtree.errors import MatchtreeError, UnavailableError
 from matchtree.retrieval.live.filters import CatalogueFilter, Filters
 from matchtree.retrieval.live.selection import Query
@@ -28,10 +27,8 @@ def file(tmp_path):
 
 
 def export(settings, *words, **variables):
-    app = typer.Typer()
-    app.command()(command.export_candidates)
-    env = environment(settings) | variables
-    return CliRunner().invoke(app, list(map(str, words)), env=env, catch_exceptions=False).output
+    words, env = ["export", "candidates", *map(str, words)], environment(settings) | variables
+    return CliRunner().invoke(app, words, env=env, catch_exceptions=False).output
 
 
 def served(settings, user_ids, **wanted):
@@ -54,14 +51,14 @@ def served(settings, user_ids, **wanted):
 
 
 def test_the_file_holds_what_the_api_gives_each_user_on_their_side_of_an_ab_test(settings, file, monkeypatch):
-    monkeypatch.setattr(command, "ROWS_AT_ONCE", 50)
+    monkeypatch.setattr(bulk, "USERS_AT_ONCE", 4)
     stock(settings, folded=False)
     store_rows(settings, [{"user_id": "stranger", "item_id": "i0", "type": "dislike"}])
     Registry(settings).activate(publish(settings, "sequence"))
     Registry(settings).challenge(publish(settings, "product-dnn"), 0.5)
     users = [*USERS, "stranger"]
 
-    printed = export(settings, file, "--k", 7, MATCHTREE_SEARCH_BATCH="4")
+    printed = export(settings, file, "--k", 7)
     rows = pl.read_parquet(file, glob=False)
     assert f"Wrote {7 * len(users)} candidates for {len(users)} users" in printed
     assert rows.schema == bulk.COLUMNS
@@ -76,26 +73,28 @@ def test_the_file_holds_what_the_api_gives_each_user_on_their_side_of_an_ab_test
         settings, users, k=30, filters=filters
     )
 
+    export(settings, text := file.with_suffix(".jsonl"), "-k", 2, MATCHTREE_SEARCH_BATCH="0")
+    assert pl.read_ndjson(text.read_bytes()).drop("score").rows() == served(settings, users, k=2)
+    text.unlink()
+
     export(settings, file, "--category", "none")
     assert pl.read_parquet(file, glob=False).equals(bulk.COLUMNS.to_frame())
     assert list(file.parent.iterdir()) == [file]
 
 
 def test_a_failure_half_way_leaves_the_old_file_and_nothing_else(settings, redis_server, file, monkeypatch):
-    monkeypatch.setattr(command, "ROWS_AT_ONCE", 1)
+    monkeypatch.setattr(bulk, "USERS_AT_ONCE", 4)
     stock(settings)
     Registry(settings).activate(publish(settings, "sequence"))
     file.write_text("yesterday's")
     pages = bulk.Bulk.pages
 
-    def until_redis_dies(self):
-        for page in pages(self):
-            yield page
-            redis_server.kill()
+    def until_redis_dies(self, progress):
+        return pages(self, lambda _: redis_server.kill())
 
     monkeypatch.setattr(bulk.Bulk, "pages", until_redis_dies)
     with pytest.raises(UnavailableError, match="Redis"):
-        export(settings, file, MATCHTREE_SEARCH_BATCH="4", MATCHTREE_REDIS_TIMEOUT_S="0.5")
+        export(settings, file, MATCHTREE_REDIS_TIMEOUT_S="0.5")
     assert (list(file.parent.iterdir()), file.read_text()) == ([file], "yesterday's")
 
 
@@ -104,7 +103,7 @@ def test_mistakes_get_a_sentence(settings, file):
         ([file], "No model is active"),
         ([file, "--k", 1001], "--k is not valid: .* 1000"),
         ([file, "--label", "acme"], "--label is not valid: write it as key:value"),
-        ([file.with_suffix(".csv")], "ends in .parquet"),
+        ([file.with_suffix(".xlsx")], "does not say a format"),
         ([file / "below.parquet"], "There is no folder"),
     ]:
         with pytest.raises(MatchtreeError, match=sentence):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 
 from matchtree.records import ItemRecord
 from matchtree.retrieval.batched import children, scorers, search
+from matchtree.retrieval.batched.rows import Row
 from matchtree.retrieval.live.filters import CatalogueFilter, Filters
 from matchtree.retrieval.live.popular_index import PopularIndex
 from matchtree.retrieval.live.selection import Query
@@ -20,9 +21,9 @@ from tests.support.models import ids_in, user_of
 pytestmark = pytest.mark.parametrize("device", DEVICES)
 
 
-def check_against_the_plain_search(rng, recommender, count=10):
+def check_against_the_plain_search(rng, recommender, count=10, **fixed):
     index, catalogue = recommender.tree, recommender.catalogue
-    queries = [random_query(rng, catalogue.items.ids) for _ in range(count)]
+    queries = [replace(random_query(rng, catalogue.items.ids), **fixed) for _ in range(count)]
     for query, found in zip(queries, recommender.batched.candidates(index, queries), strict=True):
         if not (expected := index.candidates(query, plain=True)):
             assert found is None
@@ -37,7 +38,8 @@ def check_against_the_plain_search(rng, recommender, count=10):
 @settings(quickly, max_examples=5)
 @given(rng=generators)
 def test_a_mixed_batch_gets_the_plain_lists_before_and_after_the_catalogue_changes(device, scorer, rng):
-    recommender = random_shop(rng, scorer, uneven_tree(rng, 90), device, signals=rng.random() < 0.8)
+    signals, taper = rng.random() < 0.8, rng.choice([1, 0.6, 0.2])
+    recommender = random_shop(rng, scorer, uneven_tree(rng, 90), device, signals=signals, taper=taper)
     check_against_the_plain_search(rng, recommender, 4)
     check_against_the_plain_search(rng, changed(rng, recommender))
 
@@ -45,11 +47,10 @@ def test_a_mixed_batch_gets_the_plain_lists_before_and_after_the_catalogue_chang
 @pytest.mark.parametrize(
     ("module", "limits"),
     [
-        (children, {"SLACK": 0.1}),
         (search, {"_SLOTS_ON_CPU": 70, "_SLOTS_ON_CARD": 70}),
         (scorers, {"_FLOATS_ON_CPU": 500, "_FLOATS_ON_CARD": 500}),
     ],
-    ids=["too few slots", "several passes", "several blocks"],
+    ids=["several passes", "several blocks"],
 )
 def test_limits_on_memory_change_no_list(device, monkeypatch, module, limits):
     for name, value in limits.items():
@@ -57,6 +58,33 @@ def test_limits_on_memory_change_no_list(device, monkeypatch, module, limits):
     rng = np.random.default_rng(0)
     recommender = random_shop(rng, "sequence", Tree.balanced(rng.permutation(200), 4), device)
     check_against_the_plain_search(rng, changed(rng, recommender), 20)
+
+
+def lopsided_tree(rng):
+    """A few nodes of each level have up to hundreds of children, and most have one or two."""
+
+    def parents(above, size):
+        extra = rng.zipf(1.8, size - above) % above
+        return np.sort(np.concatenate([np.arange(above), rng.permutation(above)[extra]]))
+
+    return Tree([parents(1, 100), parents(100, 300), rng.permutation(parents(300, 1200))])
+
+
+def test_beams_that_outgrow_their_slots_or_taper_too_far_are_searched_again(device, monkeypatch):
+    retry, causes = Row.retry, set()
+
+    def watched(row, reached, overflowed):
+        if again := retry(row, reached, overflowed):
+            causes.add("slots" if again.roomy > row.roomy else "taper")
+        return again
+
+    monkeypatch.setattr(Row, "retry", watched)
+    monkeypatch.setattr(children, "SLACK", 0.1)
+    rng = np.random.default_rng(0)
+    recommender = random_shop(rng, "sequence", lopsided_tree(rng), device, taper=0.1)
+    for k in (2, 15):
+        check_against_the_plain_search(rng, recommender, k=k, filters=Filters(exclude_seen=False))
+    assert causes == {"slots", "taper"}
 
 
 def test_a_filter_that_keeps_only_new_items_under_one_node_still_fills_the_list(device):

@@ -12,8 +12,8 @@ from matchtree.store.connection import sync_client
 from matchtree.store.history import decode_record
 
 
-def all_users(settings: Settings, page_size: int) -> Iterator[tuple[dict[str, UserRecord], float]]:
-    """Pages of users in order of id, each with the share of all users that has been read so far."""
+def all_users(settings: Settings, page_size: int) -> Iterator[dict[str, UserRecord]]:
+    """Pages of users in order of id. None is empty."""
     try:
         # A scan may name a user twice, and the ids may outgrow memory. This database is a temporary file.
         with sync_client(settings) as client, closing(sqlite3.connect("")) as found:
@@ -22,7 +22,6 @@ def all_users(settings: Settings, page_size: int) -> Iterator[tuple[dict[str, Us
                 names = (key.decode().split(":", 4)[3:] for key in page)
                 ids = ([user_id] for kind, user_id in names if kind == "history")
                 found.executemany("INSERT OR IGNORE INTO users VALUES (?)", ids)
-            [(count,)], done = found.execute("SELECT count(*) FROM users"), 0
             in_order = found.execute("SELECT id FROM users ORDER BY id")
             while user_ids := [user_id for (user_id,) in in_order.fetchmany(page_size)]:
                 histories = client.run([("GET", keys.history(user_id)) for user_id in user_ids])
@@ -31,8 +30,8 @@ def all_users(settings: Settings, page_size: int) -> Iterator[tuple[dict[str, Us
                     for user_id, history in zip(user_ids, histories, strict=True)
                     if history  # Else the user was erased after the scan.
                 }
-                done += len(user_ids)
-                yield records, done / count
+                if records:
+                    yield records
     except sqlite3.OperationalError as error:
         raise UnavailableError(
             f"Cannot list the users in the folder for temporary files: {error}."

@@ -44,11 +44,9 @@ class BatchedSearch:
         found: list[Found | None] = [None] * len(queries)
         waiting = [row for place, query in enumerate(queries) if (row := Row.of(index, place, query))]
         while waiting:
-            # Every pass is queued before any is read, so the host prepares one while the device runs another.
-            passes = [(rows, self._search(index, rows)) for rows in self._passes(waiting)]
-            waiting = []
-            for rows, tensors in passes:
-                arrays = (each.cpu().numpy() for each in tensors)
+            passes, waiting = list(self._passes(waiting)), []
+            for rows in passes:
+                arrays = (each.cpu().numpy() for each in self._search(index, rows))
                 for row, items, scores, reached, overflowed in zip(rows, *arrays, strict=True):
                     if again := row.retry(reached, overflowed):
                         waiting.append(again)
