@@ -1,7 +1,7 @@
 """Array types, and the few array routines that retrieval shares.
 
 Shapes are written with one legend: N items, C categories, D vector width, T events of a history,
-B rows of a batch, M nodes being scored, F features.
+B rows of a batch, M nodes being scored, F features, S slots of a tree.
 """
 
 from collections.abc import Iterable, Sequence

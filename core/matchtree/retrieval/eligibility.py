@@ -18,6 +18,8 @@ class Eligibility:
     count: int
     open_nodes: list[Mask]
     """By level: whether a node has an item that passes the catalogue filter."""
+    open_slots: Mask
+    """The same by the tree's slots."""
     open_children: list[Ints]
     """By inner level: how many of a node's children are open."""
     listed: Ints | None
@@ -35,7 +37,8 @@ class Eligibility:
             open_children.append(np.bincount(tree.parents[level][nodes], minlength=tree.sizes[level - 1]))
             open_nodes.append(open_children[-1] > 0)
             nodes = np.flatnonzero(open_nodes[-1])
-        return cls(tree, count, open_nodes[::-1], open_children[::-1], listed)
+        open_nodes.reverse()
+        return cls(tree, count, open_nodes, tree.by_slot(open_nodes), open_children[::-1], listed)
 
     def only(self, allowed: Ints) -> Self:
         listed = self.keep(self.tree.leaf_level, distinct(allowed))

@@ -14,6 +14,7 @@ ScoreNodes = Callable[[int, Ints], Floats]
 
 WIDENING = 0.2
 """With a share s of the items eligible the best lie further apart: the beam grows by s ** -WIDENING."""
+_NARROWEST = 32
 
 
 class Terms(Protocol):
@@ -40,7 +41,8 @@ def beam_widths(eligibility: Eligibility, beam: int, taper: float = 1.0) -> list
     tree = eligibility.tree
     share = max(eligibility.count, 1) / max(tree.item_count, 1)
     width, taper = beam * share**-WIDENING, taper**share
-    return [max(round(width * taper**height), 1) for height in range(tree.leaf_level - 1, -1, -1)]
+    narrowest = min(width, _NARROWEST)
+    return [round(max(width * taper**height, narrowest)) for height in range(tree.leaf_level - 1, -1, -1)]
 
 
 def search(

@@ -3,6 +3,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from matchtree.retrieval.arrays import Arrays, Floats, Ints, Ragged
@@ -55,6 +56,11 @@ class Tree:
         """`children[level][parent]` lists the nodes of `level` under a node of the level above."""
         above = [1, *self.sizes[:-1]]
         return [Ragged.grouping(parents, count) for parents, count in zip(self.parents, above, strict=True)]
+
+    def by_slot(self, levels: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        """Each level's values in one array of *slots*: level after level, with siblings side by side."""
+        pairs = zip(levels, self.children, strict=True)
+        return np.concatenate([values.take(children.values, axis=0) for values, children in pairs])
 
     def with_leaves(self, parents: Ints) -> "Tree":
         """The same inner nodes over other leaves. A node takes any number of them."""

@@ -8,10 +8,11 @@ import numpy as np
 
 from matchtree.records import UserRecord
 from matchtree.retrieval.arrays import NO_INDICES, Floats, Ints, ranked
+from matchtree.retrieval.compiled.search import CompiledSearch
 from matchtree.retrieval.history import Context
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import Filters, Sieve
-from matchtree.retrieval.search import Scored, ScoreNodes, Terms, search
+from matchtree.retrieval.search import Scored, ScoreNodes, Terms, beam_widths, search
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ def select(
     chosen: Ints = NO_INDICES,
     trace: list[Ints] | None = None,
     taper: float = 1.0,
+    compiled: CompiledSearch | None = None,
 ) -> Found:
     """The best items that fill the query's list, given those that another source has `chosen` for it."""
     filters, wanted = query.filters, query.k - len(chosen)
@@ -51,7 +53,8 @@ def select(
     beam = max(query.beam, query.k)
     if filters.max_per_category is None:
         eligibility = sieve.eligibility(filters.catalogue, allowed, excluded)
-        scored = search(score, eligibility, beam, terms, trace, taper)
+        scored = compiled and compiled.best(eligibility, beam_widths(eligibility, beam, taper), wanted, trace)
+        scored = scored or search(score, eligibility, beam, terms, trace, taper)
         top = ranked(scored.scores, wanted)
         return Found(scored.items[top], scored.scores[top])
 

@@ -7,6 +7,8 @@ import numpy as np
 
 from matchtree.records import DISLIKE
 from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.compiled.layout import Layout
+from matchtree.retrieval.compiled.search import CompiledSearch
 from matchtree.retrieval.history import History, context_table
 from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.live.catalogue import Catalogue
@@ -14,6 +16,7 @@ from matchtree.retrieval.live.filters import Sieve
 from matchtree.retrieval.live.placement import Placement
 from matchtree.retrieval.live.selection import Found, Query, select
 from matchtree.retrieval.model import TreeModel
+from matchtree.retrieval.scorers.sequence import SequenceScorer
 from matchtree.retrieval.search import ScoreNodes
 from matchtree.retrieval.signals.habits import Habits
 from matchtree.retrieval.signals.terms import Signals, UserTerms, main_categories
@@ -43,6 +46,8 @@ class TreeIndex:
     sieve: Sieve
     signals: Signals | None
     directions: _Directions
+    layout: Layout | None
+    """None where the scorer is no inner product."""
 
     @classmethod
     def of(cls, model: TreeModel, catalogue: Catalogue, earlier: "TreeIndex | None" = None) -> Self:
@@ -52,9 +57,12 @@ class TreeIndex:
         else:
             placement = Placement.of(model, catalogue)
         if earlier and placement is earlier.placement:
-            tree = earlier.sieve.tree
+            tree, layout = earlier.sieve.tree, earlier.layout
         else:
             tree = model.scorer.tree.with_leaves(model.scorer.tree.parents[-1][placement.stand_ins])
+            layout = None
+            if isinstance(model.scorer, SequenceScorer):
+                layout = model.scorer.products.layout(tree, placement.stand_ins, placement.handicaps)
         sieve = earlier.sieve if earlier and earlier.sieve.fits(tree, catalogue) else Sieve(tree, catalogue)
         signals = earlier.signals if earlier else None
         if model.signals and not (
@@ -66,14 +74,8 @@ class TreeIndex:
             signals = Signals(
                 model.signals, tree, placement.stand_ins, catalogue.activity, [*inner, specific]
             )
-        return cls(
-            model,
-            catalogue,
-            placement,
-            sieve,
-            signals,
-            earlier.directions if earlier else _Directions.of(model),
-        )
+        directions = earlier.directions if earlier else _Directions.of(model)
+        return cls(model, catalogue, placement, sieve, signals, directions, layout)
 
     def inputs(self, query: Query) -> tuple[History, Habits] | None:
         """What the scorer reads of the user, and the signals. None when no item of the history is known."""
@@ -103,12 +105,29 @@ class TreeIndex:
     def candidates(
         self, query: Query, trace: list[Ints] | None = None, *, plain: bool = False
     ) -> Found | None:
-        if not (user := self.read(query)):
+        """`plain` searches without the compiled kernel."""
+        if not (inputs := self.inputs(query)):
             return None
-        score, habits = user
+        (history, habits), scorer = inputs, self.model.scorer
+        user = None
+        if isinstance(scorer, SequenceScorer) and not plain:
+            user = scorer.user_vector(history)
+            score = self._with_stand_ins(scorer.for_vector(user))
+        else:
+            score = self._with_stand_ins(scorer.for_user(history))
         may_repeat = query.filters.may_repeat
         terms = UserTerms(self.signals, habits, score, may_repeat=may_repeat) if self.signals else None
-        found = select(self.catalogue, self.sieve, query, score, terms, trace=trace, taper=self.model.scorer.taper)
+        compiled = CompiledSearch(self.layout, user, terms) if self.layout and user is not None else None
+        found = select(
+            self.catalogue,
+            self.sieve,
+            query,
+            score,
+            terms,
+            trace=trace,
+            taper=scorer.taper,
+            compiled=compiled,
+        )
         if not query.explain:
             return found
         parts = terms.parts(found.items, found.scores) if terms else {"model": found.scores}

@@ -3,7 +3,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from matchtree.retrieval.arrays import Arrays, Floats, Ints, under
+from matchtree.retrieval.arrays import Arrays, Floats, Ints, prefixed, under
+from matchtree.retrieval.compiled.codes import Codes
+from matchtree.retrieval.compiled.layout import Products
 from matchtree.retrieval.history import History
 from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.scorers.base import Scorer
@@ -20,6 +22,7 @@ class SequenceScorer(Scorer):
     """Encodes the history once; a node's score is the user vector times the node's vector, plus its bias."""
 
     quick = True
+    taper = 0.5
 
     def __init__(self, config: dict[str, Any], arrays: Arrays, tree: Tree, device: str = "cpu") -> None:
         super().__init__(config, arrays, tree, device)
@@ -28,6 +31,10 @@ class SequenceScorer(Scorer):
         self._folded = FoldedEncoder(weights, config["heads"])
         self._vectors = [arrays[f"vectors.{level}"] for level in tree.levels]
         self._biases = [arrays[f"biases.{level}"] for level in tree.levels]
+        if not under("codes.", arrays):
+            # Stored with the version, so that workers share them.
+            self.arrays = arrays | prefixed("codes.", Codes.of(tree, self._vectors)._asdict())
+        self.products = Products(tree, Codes(**under("codes.", self.arrays)), self._biases, self._vectors[-1])
         self._levels = [
             tuple(map(self._tensor, level)) for level in zip(self._vectors, self._biases, strict=True)
         ]
@@ -43,13 +50,18 @@ class SequenceScorer(Scorer):
     def for_user(self, history: History) -> ScoreNodes:
         if self.device != "cpu":
             return self.in_torch(history)
-        user = self._folded.user_vector(self.item_vectors[history.items], history)
+        return self.for_vector(self.user_vector(history))
+
+    def user_vector(self, history: History) -> Floats:
+        return self._folded.user_vector(self.item_vectors[history.items], history)
+
+    def for_vector(self, user: Floats) -> ScoreNodes:
         products = inner_products(self._vectors, user)
         return lambda level, nodes: products(level, nodes) + self._biases[level][nodes]
 
     def in_torch(self, history: History) -> ScoreNodes:
         """The plain path, on any device."""
-        user = self._user_vector(history)
+        user = self._encoded(history)
 
         def score(level: int, nodes: Ints) -> Floats:
             (vectors, biases), rows = self._levels[level], self._tensor(nodes)
@@ -58,7 +70,7 @@ class SequenceScorer(Scorer):
         return score
 
     @torch.inference_mode()
-    def _user_vector(self, history: History) -> torch.Tensor:
+    def _encoded(self, history: History) -> torch.Tensor:
         times = history.times
         events = Events(
             self._tensor(history.types[None]),

@@ -14,6 +14,7 @@ from matchtree.retrieval.signals.rates import SignalWeights
 from matchtree.retrieval.tree import Tree
 
 _NODE_CATEGORIES = 3
+NO_CATEGORIES: Ints = np.empty((0, 0), np.int32)
 
 
 def main_categories(tree: Tree, categories: Ints) -> list[Ints]:
@@ -35,6 +36,14 @@ def category_shares(categories: Ints) -> Floats:
     named = categories >= 0
     shares: Floats = (named / np.maximum(named.sum(axis=1, keepdims=True), 1)).astype(np.float32)
     return shares
+
+
+def _by_slot(tree: Tree, categories: list[Ints]) -> Ints:
+    """Narrow tables are widened with repeats on inner levels, where the highest counts, else with -1."""
+    width = max(level.shape[1] for level in categories)
+    inner = [level[:, np.arange(width) % _NODE_CATEGORIES] for level in categories[:-1]]
+    leaves = np.pad(categories[-1], ((0, 0), (0, width - categories[-1].shape[1])), constant_values=-1)
+    return tree.by_slot([*inner, leaves]).astype(np.int32, copy=False)
 
 
 class Signals:
@@ -59,6 +68,8 @@ class Signals:
             for new, old in zip(tree.log_sums(now), tree.log_sums(self.scale * self.usage), strict=True)
         ]
         self.trend: list[Floats] = [rise - rises[-1].mean() for rise in rises]
+        self.slot_trend = tree.by_slot(self.trend)
+        self.slot_categories = _by_slot(tree, categories) if self.category_weights.any() else NO_CATEGORIES
 
     def fits(self, tree: Tree, activity: Activity, categories: Ints) -> bool:
         return all(map(operator.is_, self._made_from, (tree, activity, categories)))
@@ -66,11 +77,12 @@ class Signals:
 
 class UserTerms:
     def __init__(self, signals: Signals, habits: Habits, score: ScoreNodes, *, may_repeat: bool) -> None:
-        self._signals = signals
+        self.signals = signals
         self.trend_share = signals.weights.trend_share(int(habits.times[-1]) // DAY_MS)
         self.affinity: Floats | None = None
         self.own_items = NO_INDICES
         self.lifts: Floats = np.empty(0, np.float32)
+        self._own_scores = self.lifts
         if signals.category_weights.any():
             categories, features = habits.by_category(signals.categories[-1])
             # One spare zero at the end is what the padding index -1 reads.
@@ -78,22 +90,26 @@ class UserTerms:
             self.affinity[categories] = features @ signals.category_weights
         if may_repeat:
             self.own_items, features = habits.by_item()
-            scores = score(signals.leaf_level, self.own_items) - signals.usage[self.own_items]
+            self._own_scores = score(signals.leaf_level, self.own_items)
+            scores = self._own_scores - signals.usage[self.own_items]
             category = self._category(signals.leaf_level, self.own_items)
             inputs = (features, signals.features[self.own_items], category, scores - scores.mean())
             self.lifts = signals.weights.rates.repeat_lift(*map(torch.from_numpy, inputs)).numpy()
 
     def apply(self, level: int, nodes: Ints, scores: Floats) -> Floats:
-        total: Floats = self._signals.scale * scores + self._trend(level, nodes)
+        total: Floats = self.signals.scale * scores + self._trend(level, nodes)
         if self.affinity is not None:
             total += self._category(level, nodes)
-        if level == self._signals.leaf_level and len(self.own_items):
+        if level == self.signals.leaf_level and len(self.own_items):
             total += self._repeat(nodes)
         return total
 
+    def own_totals(self) -> Floats:
+        return self.apply(self.signals.leaf_level, self.own_items, self._own_scores)
+
     def parts(self, items: Ints, totals: Floats) -> dict[str, Floats]:
         """The terms that add up to each item's score."""
-        level = self._signals.leaf_level
+        level = self.signals.leaf_level
         trend, category, repeat = (
             self._trend(level, items),
             self._category(level, items),
@@ -107,17 +123,17 @@ class UserTerms:
         }
 
     def _trend(self, level: int, nodes: Ints) -> Floats:
-        term: Floats = self.trend_share * self._signals.trend[level][nodes]
+        term: Floats = self.trend_share * self.signals.trend[level][nodes]
         return term
 
     def _category(self, level: int, nodes: Ints) -> Floats:
         if self.affinity is None:
             return np.zeros(len(nodes), np.float32)
-        affinities = self.affinity.take(self._signals.categories[level].take(nodes, axis=0))
-        if level < self._signals.leaf_level:
+        affinities = self.affinity.take(self.signals.categories[level].take(nodes, axis=0))
+        if level < self.signals.leaf_level:
             highest: Floats = np.ascontiguousarray(affinities.T).max(axis=0)
             return highest
-        mean: Floats = np.einsum("mc,mc->m", affinities, self._signals.category_shares.take(nodes, axis=0))
+        mean: Floats = np.einsum("mc,mc->m", affinities, self.signals.category_shares.take(nodes, axis=0))
         return mean
 
     def _repeat(self, items: Ints) -> Floats:

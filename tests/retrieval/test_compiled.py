@@ -1,0 +1,77 @@
+"""The compiled search against the plain one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from matchtree.retrieval.compiled import kernel
+from matchtree.retrieval.compiled.codes import Codes
+from matchtree.retrieval.compiled.search import CompiledSearch
+from matchtree.retrieval.live.selection import Query
+from matchtree.retrieval.tree import Tree
+from tests.batched.shops import assert_same_list, changed, random_query, random_shop
+from tests.retrieval.strategies import generators, quickly, uneven_tree
+from tests.support.models import user_of
+
+
+@settings(quickly, max_examples=15)
+@given(generators, st.booleans())
+def test_a_beam_that_prunes_nothing_gives_the_plain_list(rng, signals):
+    recommender = random_shop(rng, "sequence", uneven_tree(rng, 150), "cpu", signals=signals)
+    for index in (recommender.tree, changed(rng, recommender).tree):
+        for _ in range(6):
+            query = replace(random_query(rng, index.catalogue.items.ids), beam=1000)
+            if expected := index.candidates(query, plain=True):
+                assert_same_list(index.candidates(query), expected)
+
+
+def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(monkeypatch):
+    best, answered = CompiledSearch.best, []
+    monkeypatch.setattr(CompiledSearch, "best", lambda *all: answered.append(best(*all)) or answered[-1])
+    rng = np.random.default_rng(0)
+    index = random_shop(rng, "sequence", Tree.balanced(rng.permutation(3000), 6), "cpu", taper=0.5).tree
+    overlaps = []
+    for item_id in index.catalogue.items.ids[:40]:
+        query, traces = Query(user_of(item_id), k=20, beam=40), ([], [])
+        found, expected = index.candidates(query, traces[0]), index.candidates(query, traces[1], plain=True)
+        assert list(map(len, traces[0])) == list(map(len, traces[1]))
+        pairs = [(found.items, expected.items), *zip(*traces, strict=True)]
+        overlaps.append([np.isin(ours, theirs).mean() for ours, theirs in pairs])
+    assert len(answered) == 40 and all(answered)
+    assert np.mean(overlaps, axis=0).min() > 0.97
+    # Saved, loaded or changed, every index must use the code that the warm-up compiled.
+    assert len(kernel.descend.signatures) == 1
+
+
+@quickly
+@given(
+    st.lists(st.floats(-1e6, 1e6, width=32) | st.sampled_from([0.0, 1.0]), max_size=60), st.integers(1, 70)
+)
+def test_the_histogram_keeps_the_best(scores, wanted):
+    scores, slots = np.array(scores, np.float32), np.arange(len(scores), dtype=np.int32)
+    kept = slots[: kernel._keep_best(slots, scores.copy(), wanted)]
+    assert len(set(kept.tolist())) == min(wanted, len(scores))
+    np.testing.assert_allclose(np.sort(scores[kept]), np.sort(scores)[-wanted:], atol=1e-20)
+
+
+@pytest.mark.parametrize("fault", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [0, 50])
+def test_scores_that_are_not_finite_still_give_distinct_slots(fault, place):
+    scores, slots = np.linspace(0, 1, 100, dtype=np.float32), np.arange(100, dtype=np.int32)
+    scores[place] = fault
+    assert len(set(slots[: kernel._keep_best(slots, scores, 10)].tolist()) & set(range(100))) == 10
+
+
+@quickly
+@given(generators, st.integers(1, 70))
+def test_codes_are_within_half_a_step(rng, width):
+    tree = uneven_tree(rng, 40)
+    levels = [
+        rng.normal(size=(size, width)).astype("f") * rng.integers(3, size=(size, 1)) for size in tree.sizes
+    ]
+    digits, steps = Codes.of(tree, levels)
+    errors = np.abs(digits[:, :width] * steps[:, None] - tree.by_slot(levels))
+    assert (errors <= 0.501 * steps[:, None]).all() and not digits[:, width:].any()
