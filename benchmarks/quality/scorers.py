@@ -14,7 +14,7 @@ from matchtree.retrieval.model import TreeModel
 from matchtree_trainer.fitting import fit_tree
 from matchtree_trainer.learners import LEARNERS
 from matchtree_trainer.learners.examples import draw_examples
-from matchtree_trainer.tree_learning import category_tree, clustered_tree, random_tree
+from matchtree_trainer.tree_learning import category_tree, random_tree
 
 EXHAUSTIVE_USERS = 400
 
@@ -38,7 +38,7 @@ def network_alone(dataset, settings):
     all_steps = settings.epochs * len(draw_examples(timeline, settings, rng).targets) / plan.batch_size
     for number, stretch in enumerate(plan.rounds):
         if number and learnt:
-            learner.use_tree(clustered_tree(learner.clustering_vectors(), plan.branching, rng), timeline)
+            learner.use_tree(learner.learnt_tree(plan.branching), timeline)
         rates = np.linspace(
             stretch.start, stretch.end, max(round(stretch.share * all_steps), 1), endpoint=False
         )

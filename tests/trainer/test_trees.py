@@ -1,9 +1,12 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from matchtree.retrieval.arrays import Ragged
+from matchtree.retrieval.arrays import Ragged, unit
+from matchtree_trainer.kmeans_tree import kmeans_tree
 from matchtree_trainer.tree_learning import category_tree, clustered_tree, random_tree
 from tests.retrieval.strategies import generators, quickly
 
@@ -39,3 +42,24 @@ def test_planted_groups_become_subtrees(learnt):
         else category_tree(Ragged.of(groups[:, None].tolist()), 4, rng)
     )
     assert len(set(zip(groups, tree.ancestors(np.arange(256))[0], strict=True))) == 4
+
+
+@quickly
+@given(generators, st.integers(1, 300), st.integers(2, 12), st.sampled_from([0, 0.5, 1]), st.booleans())
+def test_a_kmeans_tree_has_no_empty_or_huge_node(rng, items, branching, share_alike, split_further):
+    vectors = unit(rng.normal(size=(items, 3)).astype(np.float32) * (rng.random((items, 1)) >= share_alike))
+    with mock.patch("matchtree_trainer.kmeans_tree._WIDEST", 3 if split_further else 4096):
+        tree = kmeans_tree(vectors, branching, rng)
+    assert tree.item_count == items
+    assert all(children.lengths.min() >= 1 for children in tree.children)
+    assert tree.children[-1].lengths.max() <= 4 * branching
+
+
+@pytest.mark.parametrize("widest", [20, 4096])
+def test_a_kmeans_tree_keeps_groups_of_unequal_size_apart(monkeypatch, widest):
+    monkeypatch.setattr("matchtree_trainer.kmeans_tree._WIDEST", widest)
+    rng = np.random.default_rng(0)
+    groups = rng.choice(5, 1000, p=[0.37, 0.23, 0.19, 0.11, 0.1])
+    vectors = unit(np.eye(16)[groups] + rng.normal(0, 0.05, (1000, 16))).astype(np.float32)
+    families = kmeans_tree(vectors, 8, rng).parents[-1]
+    assert len(set(zip(groups, families, strict=True))) == len(set(families)) < 200

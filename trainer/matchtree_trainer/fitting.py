@@ -21,7 +21,7 @@ from matchtree_trainer.learners import LEARNERS
 from matchtree_trainer.learners.base import Learner, Round
 from matchtree_trainer.signals.fitting import fit_signals, with_signals
 from matchtree_trainer.timeline import Timeline
-from matchtree_trainer.tree_learning import category_tree, clustered_tree, random_tree
+from matchtree_trainer.tree_learning import category_tree, random_tree
 from matchtree_trainer.validation import Validation
 
 Progress = Callable[[str, float], None]
@@ -135,7 +135,7 @@ class _Run:
     def _tree(self, trained: bool) -> Tree:
         rng, kind = self.learner.rng, self.settings.tree
         if kind == "learnt" and trained:
-            return clustered_tree(self.learner.clustering_vectors(), self.branching, rng)
+            return self.learner.learnt_tree(self.branching)
         if not trained:
             self.progress("Preparing", 0)
             proposed = self.learner.prepare(self.train)

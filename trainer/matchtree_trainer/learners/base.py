@@ -14,6 +14,7 @@ from matchtree.settings import Settings
 from matchtree_trainer import parallel
 from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.timeline import Timeline
+from matchtree_trainer.tree_learning import clustered_tree
 
 Batch = TypeVar("Batch")
 
@@ -107,6 +108,9 @@ class Learner(ABC, Generic[Batch]):
     @abstractmethod
     def clustering_vectors(self) -> Floats:
         """(N, D), from which the next tree is learnt."""
+
+    def learnt_tree(self, branching: int) -> Tree:
+        return clustered_tree(self.clustering_vectors(), branching, self.rng)
 
     @abstractmethod
     def scorer(self) -> Scorer:

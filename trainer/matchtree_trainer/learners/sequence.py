@@ -15,6 +15,7 @@ from matchtree.retrieval.weights import weights_of
 from matchtree.settings import Settings
 from matchtree_trainer import parallel
 from matchtree_trainer.dataset import Dataset
+from matchtree_trainer.kmeans_tree import kmeans_tree
 from matchtree_trainer.learners.base import Learner, Plan, Round
 from matchtree_trainer.learners.examples import draw_examples
 from matchtree_trainer.learners.item_table import ItemTable
@@ -122,6 +123,9 @@ class SequenceLearner(Learner[Packed]):
     def clustering_vectors(self) -> Floats:
         vectors = self.items.folded()[:, :-1]
         return unit(vectors - vectors.mean(axis=0))
+
+    def learnt_tree(self, branching: int) -> Tree:
+        return kmeans_tree(self.clustering_vectors(), branching, self.rng)
 
     def scorer(self) -> SequenceScorer:
         levels = [

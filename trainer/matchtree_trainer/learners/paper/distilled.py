@@ -17,7 +17,6 @@ from matchtree_trainer.learners.paper.learner import NetworkLearner
 from matchtree_trainer.learners.paper.questions import Questions, against_siblings
 from matchtree_trainer.learners.paper.teacher import Teacher
 from matchtree_trainer.timeline import Timeline
-from matchtree_trainer.tree_learning import clustered_tree
 
 _LIKELY_NODES, _RANDOM_NODES = 16, 16
 _PATHS = 2
@@ -50,9 +49,7 @@ class DistilledLearner(NetworkLearner):
     def prepare(self, timeline: Timeline) -> Tree:
         self.teacher.learn(timeline)
         self.set_nodes(self.teacher.item_vectors(self.config["width"]))
-        return clustered_tree(
-            self.clustering_vectors(), self.settings.branching or self.plan.branching, self.rng
-        )
+        return self.learnt_tree(self.settings.branching or self.plan.branching)
 
     def use_tree(self, tree: Tree, timeline: Timeline) -> None:
         super().use_tree(tree, timeline)
