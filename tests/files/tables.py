@@ -23,7 +23,8 @@ def ms(text):
 
 def matchtree(settings, *words):
     """Runs a command in this process, and gives what it printed."""
-    where = ["--redis-url", settings.redis_url.get_secret_value(), "--data-dir", str(settings.data_dir)]
-    result = CliRunner().invoke(app, [*map(str, words), *where], catch_exceptions=False)
+    if settings:
+        words += ("--redis-url", settings.redis_url.get_secret_value(), "--data-dir", settings.data_dir)
+    result = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.output

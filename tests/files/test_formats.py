@@ -116,6 +116,7 @@ def test_another_encoding_needs_its_flag(read):
         (b"PK\x03\x04", "t.csv.zip", {}, "Unpack it"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "t.csv.gz", {}, "cut short"),
         (b"PAR1\x15abc", "t.parquet", {}, "cannot be read as Parquet"),
+        (b"u\0s\0e\0r\0,\0i\0t\0e\0m\0", "t.csv", {}, "NUL bytes.*--encoding"),
         (CLEAN, "t.csv", {"encoding": "klingon"}, "--encoding klingon"),
         (CLEAN, "t.csv", {"separator": "::"}, "one character"),
         (CLEAN, "t.csv", {"columns": "user,item"}, "--columns names 2 columns"),

@@ -1,4 +1,5 @@
 import csv
+import re
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,8 @@ def test_a_row_is_the_same_event_as_its_post(settings):
     output = matchtree(settings, "import", "events", file)
     assert "Loaded 1 event; 1 more had been stored already." in output
     assert "'Rating' looks like a rating" in output
+    assert "day-first, since '25/1/24 15:04' on line 2" in output
+    assert "Types: view (2).\nTimes: 2024-01-02 00:00 to 2024-01-25 15:04 UTC." in output
     assert read_user(settings, "007").item_ids == ["mug", "hat"]
     assert EventLog(settings).events().height == 2
     assert all_activity(settings)["hat"].tags == {"red": 1}
@@ -93,6 +96,15 @@ def test_nothing_is_loaded_by_a_dry_run_or_from_a_refused_file(settings, redis_s
     assert [path.name for path in Path().iterdir()] == ["orders.csv"]
     with redis_server.client() as client:
         assert client.dbsize() == 0
+
+
+@pytest.mark.parametrize(
+    ("odd", "meaning"), [("NULL", "missing value"), ("4.7102E+12", "rounded"), ("12.0", "decimal point")]
+)
+def test_an_id_that_looks_damaged_is_kept_and_pointed_out(odd, meaning):
+    output = matchtree(None, "import", "events", saved(f"user,item\nu,i\nu,{odd}\n"), "--dry-run")
+    assert re.search(rf"item_id '{re.escape(odd)}' is taken as written.*{meaning}", output)
+    assert f'"item_id": "{odd}"' in output
 
 
 def test_a_file_with_no_valid_row_is_a_failure(settings):

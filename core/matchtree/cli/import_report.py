@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from matchtree.files.loading import Tally
     from matchtree.files.source import Source
 
+_TYPES_SHOWN = 8
+
 
 def print_plan(source: "Source") -> None:
     columns = [printable(name[:60]) or f"({place + 1})" for place, name in enumerate(source.table.columns)]
@@ -42,6 +44,12 @@ def print_outcome(source: "Source", tally: "Tally", rejects: Path | None) -> Non
     else:
         known = f"; {tally.duplicates:,} more had been stored already" if tally.duplicates else ""
         typer.echo(f"Loaded {_count(tally.valid - tally.duplicates, noun)}{known}.")
+    if tally.types:
+        shown = (f"{printable(name)} ({count:,})" for name, count in tally.types.most_common(_TYPES_SHOWN))
+        typer.echo(f"Types: {', '.join(shown)}{' and more' if len(tally.types) > _TYPES_SHOWN else ''}.")
+    if tally.time_span:
+        first, last = (f"{_moment(each):%Y-%m-%d %H:%M}" for each in tally.time_span)
+        typer.echo(f"Times: {first} to {last} UTC.")
     if tally.dropped:
         typer.echo(f"Dropped {_count(tally.dropped, 'row')} below --min-value.")
     if tally.rejected:
@@ -56,8 +64,12 @@ def print_outcome(source: "Source", tally: "Tally", rejects: Path | None) -> Non
 def _shown(row: "Event | Item") -> str:
     fields = row.model_dump(exclude_none=True)
     if "timestamp" in fields:
-        fields["timestamp"] = datetime.fromtimestamp(fields["timestamp"] / 1000, UTC).isoformat()
+        fields["timestamp"] = _moment(fields["timestamp"]).isoformat()
     return printable(json.dumps(fields, ensure_ascii=False))
+
+
+def _moment(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
 def _count(number: int, noun: str) -> str:

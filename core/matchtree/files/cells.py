@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import unicodedata
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -53,8 +54,9 @@ def as_map(cell: Any) -> dict[str, Any]:
 
 
 def as_number(cell: Any) -> float:
-    if isinstance(cell, str) and _DECIMAL_COMMA.fullmatch(cell):
-        cell = cell.replace(",", ".")
+    if isinstance(cell, str):
+        cell = unicodedata.normalize("NFKC", cell)
+        cell = cell.replace(",", ".") if _DECIMAL_COMMA.fullmatch(cell) else cell
     with suppress(TypeError, ValueError, OverflowError):
         if math.isfinite(number := float(cell)):
             return number

@@ -23,6 +23,11 @@ HeaderScore = Callable[[Sequence[str]], int]
 
 def read_delimited(path: Path, options: ImportOptions, score: HeaderScore) -> Table:
     top = list(islice(read_lines(path, options.encoding), _TOP_LINES))
+    if top and "\0" in top[0]:
+        raise InvalidInputError(
+            f"{path} has NUL bytes in its first line. If it is text, name its encoding with --encoding, "
+            "such as utf-16-le."
+        )
     splits = [
         (separator, number, _split_loosely(line[:100_000], separator))
         for number, line in enumerate(top, 1)

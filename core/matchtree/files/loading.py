@@ -1,6 +1,7 @@
 """Moving a file's rows into the store, a batch at a time. It needs no running server."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,6 +15,7 @@ from matchtree.store.connection import BacklogFullError
 from matchtree.store.live import LiveStore
 
 _EXAMPLES = 5
+_TYPES_COUNTED = 1000
 
 
 @dataclass
@@ -25,6 +27,21 @@ class Tally:
     rejected: int = 0
     first_valid: list[Event | Item] = field(default_factory=list)
     first_rejected: list[Rejected] = field(default_factory=list)
+    types: Counter[str] = field(default_factory=Counter)
+    time_span: tuple[int, ...] = ()
+    """The earliest and the latest time. With `types`, it shows a wrong column or date format at a glance."""
+
+    def count(self, batch: list[Event | Item], rejected: list[Rejected], dropped: int) -> None:
+        self.valid += len(batch)
+        self.rejected += len(rejected)
+        self.dropped += dropped
+        self.first_valid += batch[: _EXAMPLES - len(self.first_valid)]
+        self.first_rejected += rejected[: _EXAMPLES - len(self.first_rejected)]
+        events = [row for row in batch if type(row) is Event]
+        self.types.update(event.type for event in events)
+        self.types = Counter(dict(self.types.most_common(_TYPES_COUNTED)))
+        if times := [*self.time_span, *(each.timestamp for each in events if each.timestamp is not None)]:
+            self.time_span = min(times), max(times)
 
 
 class Loader:
@@ -76,17 +93,10 @@ class Loader:
     def _batches(self, size: int) -> Iterator[list[Event | Item]]:
         tally, rows = self._tally, self._source.rows()
         while taken := list(islice(rows, size)):
-            batch = []
-            for row in taken:
-                if row is None:
-                    tally.dropped += 1
-                elif isinstance(row, Rejected):
-                    tally.rejected += 1
-                    tally.first_rejected += [row][: _EXAMPLES - len(tally.first_rejected)]
-                    self._reject(row)
-                else:
-                    batch.append(row)
-            tally.valid += len(batch)
-            tally.first_valid += batch[: _EXAMPLES - len(tally.first_valid)]
+            batch = [row for row in taken if row is not None and not isinstance(row, Rejected)]
+            rejected = [row for row in taken if isinstance(row, Rejected)]
+            for row in rejected:
+                self._reject(row)
+            tally.count(batch, rejected, dropped=len(taken) - len(batch) - len(rejected))
             self._progress(tally.valid + tally.dropped + tally.rejected)
             yield batch

@@ -24,7 +24,11 @@ from matchtree.files.times import TimeColumn
 
 _SAMPLE_ROWS = 1000
 _ROWS_PER_REPORT = 10_000
-_NOT_AN_ID = re.compile(r"null|none|nan|n/a|#n/a|\\n|undefined|\d\.\d+e\+\d\d", re.IGNORECASE)
+_ODD_IDS = {
+    r"(?i)null|none|nan|n/a|#n/a|\\n|undefined": "a missing value",
+    r"(?i)\d[.,]\d+e\+\d\d": "a number that a spreadsheet has rounded",
+    r"\d+\.0": "a whole number that was saved with a decimal point, and differs from the id without one",
+}
 
 
 @dataclass(frozen=True)
@@ -59,9 +63,8 @@ class Source:
                     self._times.notice(line, time_cell(cells))
             if self.row_count % _ROWS_PER_REPORT == 0:
                 progress(self.row_count)
-        self._times.settle()
-        if time_cell and self._times.format:
-            self.notes.append(f"Dates are read {self._times.format}, as some of them can only be.")
+        if choice := self._times.settle():
+            self.notes.append(choice)
 
     def rows(self) -> Iterator[Event | Item | Rejected | None]:
         """One for each row. None stands for a row below `--min-value`."""
@@ -108,12 +111,10 @@ class Source:
                 "If there is one, give --map timestamp=COLUMN."
             )
         for field in REQUIRED[self.kind][:2]:
-            ids = (str(cells[self.mapping[field][0]]).strip() for cells in sample)
-            if odd := next((each for each in ids if each != "None" and _NOT_AN_ID.fullmatch(each)), None):
-                self.notes.append(
-                    f"The {field} {odd!r} looks like a missing value, or a number that a spreadsheet "
-                    "has rounded. It is taken as an id like any other."
-                )
+            ids = [cell.strip() for cells in sample if isinstance(cell := cells[self.mapping[field][0]], str)]
+            for pattern, meaning in _ODD_IDS.items():
+                if odd := next(filter(re.compile(pattern).fullmatch, ids), None):
+                    self.notes.append(f"The {field} {odd!r} is taken as written. It looks like {meaning}.")
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from matchtree.files.spellings import readings
 _ORDERS = ("day-first", "month-first")
 _FORMATS = (*_ORDERS, "unix", "spreadsheet")
 _NUMBER = re.compile(r"-?\d{1,20}([.,]\d+)?([eE]\+?\d\d?)?", re.ASCII)
+_IN_THOUSANDS = re.compile(r"\d{1,3}([,.'\s])\d{3}(\1\d{3})+")
 _DIGITS_OF_A_DATE = re.compile(r"(19|20)\d\d[01]\d[0-3]\d([0-2]\d[0-5]\d[0-5]\d)?", re.ASCII)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _SPREADSHEET_DAYS = (25_569, 73_051)  # 1970 to 2100
@@ -22,7 +23,7 @@ _CELLS_CACHED = 10_000
 
 
 class TimeColumn:
-    """Show it every cell with `notice`, call `settle`, and then `read`."""
+    """With no format, show it every cell with `notice` and call `settle` before `read`."""
 
     def __init__(self, time_format: str | None, timezone: str) -> None:
         if time_format is not None and time_format not in _FORMATS and "%" not in time_format:
@@ -34,7 +35,7 @@ class TimeColumn:
             self._zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise InvalidInputError(f"--timezone {timezone} is not known. Try Europe/Berlin.") from None
-        self.format = time_format
+        self._format = time_format
         self._examples: dict[str, str] = {}
         self._readings = lru_cache(_CELLS_CACHED)(self._readings_of)
 
@@ -42,9 +43,8 @@ class TimeColumn:
         if (sign := self._sign_in(cell)) and sign not in self._examples:
             self._examples[sign] = f"{str(cell)[:40]!r} on line {line}"
 
-    def settle(self) -> None:
-        if self.format is not None:
-            return
+    def settle(self) -> str | None:
+        """Says which order of day and month it chose and why, if it had to choose."""
         seen = self._examples
         orders = [order for order in _ORDERS if order in seen]
         either = "Give --time-format day-first or --time-format month-first."
@@ -62,12 +62,15 @@ class TimeColumn:
                 f"The times, such as {seen['spreadsheet']}, could be a spreadsheet's day numbers or Unix "
                 "seconds. Give --time-format spreadsheet or --time-format unix."
             )
-        self.format = orders[0] if orders else None
+        if not orders:
+            return None
+        self._format = orders[0]
+        return f"Dates are read {self._format}, since {seen[self._format]} can be read no other way."
 
     def read(self, cell: Any) -> datetime | float:
         """A number is Unix seconds or milliseconds, which the event's schema tells apart."""
         found = self._readings(_text_of(cell))
-        moment = found[-1 if self.format == "month-first" else 0]
+        moment = found[-1 if self._format == "month-first" else 0]
         if moment is None:
             raise ValueError("not a date, or one that needs --time-format")
         if isinstance(moment, datetime) and moment.tzinfo is None:
@@ -84,10 +87,12 @@ class TimeColumn:
         return None
 
     def _readings_of(self, text: str) -> list[Any]:
-        if self.format and "%" in self.format:
+        if self._format and "%" in self._format:
             with suppress(ValueError, re.error):
-                return [datetime.strptime(text, self.format)]
-        if self.format != "unix" and _DIGITS_OF_A_DATE.fullmatch(text):
+                return [datetime.strptime(text, self._format)]
+        if grouped := _IN_THOUSANDS.fullmatch(text):
+            text = text.replace(grouped[1], "")
+        if self._format != "unix" and _DIGITS_OF_A_DATE.fullmatch(text):
             text = f"{text[:8]}T{text[8:] or '00'}"
         elif _NUMBER.fullmatch(text):
             return [self._from_number(Decimal(text.replace(",", ".")))]
@@ -96,7 +101,7 @@ class TimeColumn:
         return readings(text) if len(text) < 100 else [None]
 
     def _from_number(self, number: Decimal) -> datetime | float | None:
-        if self.format == "spreadsheet":
+        if self._format == "spreadsheet":
             if not 0 <= number < _SPREADSHEET_DAYS[1]:
                 return None
             return _SPREADSHEET_EPOCH + timedelta(seconds=round(number * 86_400))
