@@ -1,0 +1,134 @@
+"""The log and the registry in a bucket of a real S3 server."""
+
+import os
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import s3fs
+
+from matchtree.errors import DamagedModelError, UnavailableError
+from matchtree.settings import Settings
+from matchtree.store.bucket import Bucket
+from matchtree.store.log import EventLog
+from matchtree.store.model_cache import VERSIONS_CACHED
+from matchtree.store.registry import ModelPart, Registry
+from tests.support.posting import taste_rows
+from tests.support.redis_server import free_port
+from tests.support.s3_server import s3_server
+from tests.support.servers import run_command, running, wait_for
+from tests.support.stored import all_items, changed, read_user
+
+
+@pytest.fixture(scope="module")
+def s3(tmp_path_factory):
+    """The variables are set for this process and its children."""
+    with s3_server(tmp_path_factory.mktemp("s3")) as variables, pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_") or "proxy" in name.lower()]:
+            patch.delenv(name)
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        files = s3fs.S3FileSystem(use_listings_cache=False)
+        files.mkdir("shop")
+        yield files
+
+
+@pytest.fixture
+def data_url(s3):
+    return f"s3://shop/{uuid.uuid4().hex}"
+
+
+def publish(registry, value=0.0):
+    parts = {"tree": ModelPart({}, {"vectors": np.full(4, value)})}
+    return registry.publish(parts, watermark={}, settings={}, metrics={}, verdicts=[]).version
+
+
+def test_the_whole_loop_runs_on_machines_that_share_no_disk(s3, data_url, redis_server, tmp_path):
+    def machine(name):
+        return Settings(
+            redis_url=redis_server.url,
+            data_url=data_url,
+            data_dir=tmp_path / name,
+            archive_every_s=0.1,
+            compact_every_s=0.2,
+        )
+
+    def command(name, *words):
+        finished = run_command(machine(name), *words)
+        assert finished.returncode == 0, finished.stdout + finished.stderr
+
+    events, log = taste_rows(range(300)), EventLog(machine("observer"))
+    items = [{"item_id": item, "title": item} for item in sorted({row["item_id"] for row in events})]
+    with running(machine("api"), "serve") as api:
+        with running(machine("features"), "features") as features:
+            features.post("/v1/items", json=items).raise_for_status()
+            features.post("/v1/events", json=events).raise_for_status()
+            wait_for(lambda: log.event_count() == len(events))
+            features.delete("/v1/users/u299").raise_for_status()
+            wait_for(lambda: log.event_count() == len(events) - 6)  # A compaction has rewritten the file.
+
+        command("trainer", "train", "--epochs", "2")
+        version = wait_for(lambda: api.get("/v1/models").json()["active"])
+        reply = api.get("/v1/candidates", params={"user_id": "u0", "k": 3}).json()
+        assert reply["model_version"] == version
+        assert [each["source"] for each in reply["items"]] == ["tree"] * 3
+
+        stored = read_user(machine("observer"), "u0"), all_items(machine("observer"))
+        redis_server.restart()
+        assert not all_items(machine("observer"))
+        command("operator", "restore")
+        assert (read_user(machine("observer"), "u0"), all_items(machine("observer"))) == stored
+        assert not read_user(machine("observer"), "u299").times
+
+    assert {path.rpartition("/")[2] for path in s3.ls(data_url)} == {"log", "models"}
+    assert {path.name for path in tmp_path.glob("*/*")} <= {"model-cache", "scratch"}
+
+
+def test_of_writers_racing_for_a_name_one_wins(data_url):
+    bucket = Bucket(data_url)
+    with ThreadPoolExecutor(3) as pool:
+        won = list(pool.map(lambda writer: bucket.create("name", bytes([writer])), range(3)))
+    assert won.count(True) == 1
+    assert bucket.read("name") == bytes([won.index(True)])
+
+
+def test_a_file_that_goes_up_in_parts_is_also_written_once(data_url):
+    bucket, content = Bucket(data_url), bytes(101 * 2**20)
+    assert bucket.create("large", content)
+    assert not bucket.create("large", content + b"other")
+    assert bucket.read("large") == content
+
+
+def test_a_machine_keeps_few_copies_of_models_and_replaces_a_damaged_one(s3, data_url, tmp_path):
+    registry = Registry(Settings(data_url=data_url, data_dir=tmp_path))
+    versions = [publish(registry, value) for value in range(VERSIONS_CACHED + 1)]
+    for version in versions:
+        registry.activate(version)
+    assert sorted(path.parent.name for path in tmp_path.glob("model-cache/*/tree.json")) == versions[1:]
+
+    (tmp_path / "model-cache" / versions[1] / "tree.safetensors").write_bytes(b"damaged")
+    with pytest.raises(DamagedModelError):
+        registry.load(versions[1])
+    assert registry.load(versions[1])[1]["tree"].arrays["vectors"].tolist() == [1] * 4
+
+    assert registry.prune(keep=1) == versions[:-2]
+    assert len(s3.find(f"{data_url}/models/versions")) == 2 * 3
+
+
+@pytest.mark.parametrize("mistake", ["bucket", "secret", "endpoint"])
+def test_a_wrong_setting_gets_a_sentence_and_never_passes_for_an_empty_store(data_url, monkeypatch, mistake):
+    settings = Settings(data_url=data_url)
+    if mistake == "bucket":
+        settings = changed(settings, data_url="s3://no-such-bucket/shop")
+    elif mistake == "secret":
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    else:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    s3fs.S3FileSystem.clear_instance_cache()
+    try:
+        for read in (EventLog(settings).event_count, Registry(settings).routing):
+            with pytest.raises(UnavailableError, match="Check MATCHTREE_DATA_URL"):
+                read()
+    finally:
+        s3fs.S3FileSystem.clear_instance_cache()
