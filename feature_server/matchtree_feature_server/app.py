@@ -1,5 +1,6 @@
 """The feature server: routes that take events and items, and the jobs that archive and sum them."""
 
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -9,12 +10,17 @@ from matchtree.web.app import Part
 from matchtree_feature_server.routes import build_router
 from matchtree_feature_server.upkeep import upkeep
 
+# A batch keeps thousands of objects alive at once. At Python's default of 700, looking for cycles among them
+# took a third of the server's time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 def build(settings: Settings) -> Part:
     store = LiveStore(settings)
 
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[None]:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         async with store, upkeep(settings):
             yield
 
