@@ -82,8 +82,8 @@ def _events(
 
 
 _EVENT_FIELDS = """
-    The fields for --map are user_id, item_id, type, timestamp, event_id, tags, request_id, value (a rating),
-    context and context.NAME. Importing a file again doubles nothing."""
+The fields for --map are user_id, item_id, type, timestamp, event_id, tags, request_id, value (a rating),
+context and context.NAME. Importing a file again doubles nothing."""
 app.command("events", help=f"Load what users did, a row for each event.\n{_EVENT_FIELDS}")(_events)
 app.command("tags", help=f"Load (user, item, tag) rows, as events of the type `tag`.\n{_EVENT_FIELDS}")(
     _events

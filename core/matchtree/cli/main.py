@@ -16,7 +16,9 @@ from matchtree.errors import MatchtreeError
 
 app = typer.Typer(
     help="Candidate retrieval for recommenders. Settings come from MATCHTREE_* variables and flags.",
+    epilog="Start with `matchtree demo`, or on your own data with `matchtree up --from orders.csv`.",
     no_args_is_help=True,
+    rich_markup_mode="markdown",  # which fills paragraphs to the terminal's width
     add_completion=False,
     pretty_exceptions_enable=False,
 )
