@@ -15,26 +15,18 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
+from benchmarks.speed.vectors import WIDTH, K, generated
 from matchtree.retrieval.arrays import unit
 from matchtree.retrieval.batched.descent import Descent
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import Filters
 from matchtree.retrieval.live.selection import Query
 from matchtree.versions import require_device
-from matchtree_trainer.tree_learning import clustered_tree
+from matchtree_trainer.kmeans_tree import kmeans_tree
 from tests.support.models import model_of, recommender_of, user_of
 
-K, WIDTH, BRANCHING = 200, 64, 8
+BRANCHING = 8
 EXACT_SCORES_AT_ONCE = 2**28
-
-
-def generate(items, rng):
-    """Three nested levels of clusters, with log-normal norms."""
-    centres = np.zeros((1, WIDTH), np.float32)
-    for count, spread in ((50, 1.0), (max(items // 50, 50), 0.7), (items, 0.7)):
-        centres = centres[rng.integers(len(centres), size=count)]
-        centres += spread * rng.standard_normal((count, WIDTH), np.float32)
-    return unit(centres) * rng.lognormal(0, 0.1, (items, 1)).astype(np.float32)
 
 
 def timed(device, work, *arguments):
@@ -87,8 +79,8 @@ def main():
     arguments = parser.parse_args()
     device, rng = arguments.device, np.random.default_rng(arguments.seed)
     require_device(device)
-    vectors, ids = generate(arguments.items, rng), list(map(str, range(arguments.items)))
-    model = model_of(ids, vectors, clustered_tree(unit(vectors), BRANCHING, rng))
+    vectors, ids = generated(arguments.items, rng).items, list(map(str, range(arguments.items)))
+    model = model_of(ids, vectors, kmeans_tree(unit(vectors), BRANCHING, rng))
     recommender = recommender_of(model, Catalogue().with_ids(ids)).batched_on(device)
     items = torch.as_tensor(vectors, device=device)
 

@@ -19,6 +19,8 @@ from tests.support.models import ids_in
 from tests.support.posting import store_rows
 from tests.support.servers import environment
 
+pytestmark = pytest.mark.usefixtures("single_searches_are_plain")
+
 
 @pytest.fixture
 def file(tmp_path):

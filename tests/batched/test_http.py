@@ -16,7 +16,7 @@ from matchtree_service.app import build
 from tests.batched.deployment import USERS, publish, stock
 from tests.batched.shops import DEVICES
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("single_searches_are_plain")]
 
 
 @pytest.fixture

@@ -18,7 +18,10 @@ from tests.batched.shops import DEVICES, assert_same_list, changed, random_query
 from tests.retrieval.strategies import generators, quickly, uneven_tree
 from tests.support.models import ids_in, user_of
 
-pytestmark = pytest.mark.parametrize("device", DEVICES)
+pytestmark = [
+    pytest.mark.parametrize("device", DEVICES),
+    pytest.mark.usefixtures("single_searches_are_plain"),
+]
 
 
 def check_against_the_plain_search(rng, recommender, count=10, **fixed):
@@ -79,7 +82,7 @@ def test_beams_that_outgrow_their_slots_or_taper_too_far_are_searched_again(devi
         return again
 
     monkeypatch.setattr(Row, "retry", watched)
-    monkeypatch.setattr(children, "SLACK", 0.1)
+    monkeypatch.setattr(children, "SLACK", 0.01)
     rng = np.random.default_rng(0)
     recommender = random_shop(rng, "sequence", lopsided_tree(rng), device, taper=0.1)
     for k in (2, 15):

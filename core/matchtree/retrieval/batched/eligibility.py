@@ -31,6 +31,6 @@ class BatchEligibility:
 
     def admits(self, level: int, nodes: Tensor) -> Tensor:
         """(B, M): which of each row's `nodes` hold an eligible item."""
-        runs = zip(self._open[level], nodes.split(self._run_lengths), strict=True)
+        runs = zip(self._open[level], torch.split(nodes, self._run_lengths), strict=True)
         admitted, closed = torch.cat([mask.take(run) for mask, run in runs]), self._closed[level]
         return admitted if closed is None else admitted & ~is_among(nodes, closed)

@@ -43,7 +43,7 @@ class BatchScorer(ABC):
 
     def _in_blocks(self, logits: _Logits, vectors: Tensor, nodes: Tensor, floats_per_node: int) -> Tensor:
         floats = _FLOATS_ON_CPU if self.device == "cpu" else _FLOATS_ON_CARD
-        blocks = nodes.split(max(floats // (floats_per_node * len(nodes)), 1), dim=1)
+        blocks = torch.split(nodes, max(floats // (floats_per_node * len(nodes)), 1), dim=1)
         return torch.cat([logits(functional.embedding(block, vectors)) for block in blocks], dim=1)
 
 
