@@ -86,7 +86,10 @@ def _sample_items(tree: Tree, level: int, node: int) -> Ints:
 
 
 def _name(catalogue: Catalogue, items: Ints) -> dict[str, Any]:
-    """The categories that set these items apart from the rest, and the most popular of them."""
+    """The categories that set these items apart from the rest, and the most popular of them.
+
+    `mixed` says that many of the items are in none of those categories.
+    """
     categories = catalogue.categories
     names: list[str] = []
     unnamed = items
@@ -101,4 +104,8 @@ def _name(catalogue: Catalogue, items: Ints) -> dict[str, Any]:
         names.append(categories.names.ids[best])
         unnamed = np.delete(unnamed, rows.owners[rows.values == best])
     example = items[catalogue.activity.popularity[items].argmax()] if len(items) else None
-    return {"categories": names, "item_id": None if example is None else catalogue.items.ids[example]}
+    return {
+        "categories": names,
+        "mixed": len(unnamed) > _NAMED_SHARE * len(items),
+        "item_id": None if example is None else catalogue.items.ids[example],
+    }

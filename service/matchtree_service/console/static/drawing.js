@@ -6,7 +6,7 @@ import { hueOf, titleOf } from "./items.js";
 const FATES = { kept: "in the beam", pruned: "pruned", filtered: "nothing eligible" };
 
 export function drawSearch({ drawing, capped, byTags, trained, k }, setBeam) {
-  if (!trained) return empty("No model is trained yet", "Once there are events, run `matchtree train`. The search appears here by itself.");
+  if (!trained) return empty("No model is serving", "Once there are events, run `matchtree train`. If you have, the Models page says why it does not serve.");
   if (byTags) return empty("The tag model answers this one", "Each card names the tags that found it. Choose By history to see the tree's search.");
   if (!drawing) return empty("No search was needed", "The list holds popular items. Click one, or pick a user, to send a search down the tree.");
   const { levels } = drawing;
@@ -63,7 +63,8 @@ function column(level, name, rows) {
 function nodeRow(row) {
   if (row.rest) return h("li", { class: "node rest" }, `${count(row.rest)} more kept`);
   const example = row.item ? titleOf(row.item) : "no items";
-  const name = row.rank ? example : row.categories.join(", ") || (row.item ? `like ${example}` : example);
+  const named = row.categories.length > 0 && `${row.categories.join(", ")}${row.mixed ? " & more" : ""}`;
+  const name = row.rank || !row.item ? example : named || `like ${example}`;
   const figure = row.rank ? `#${row.rank}` : row.candidates || null;
   const fate = row.rank ? "" : `${FATES[row.fate]}, ${plural(row.candidates, "candidate")} below it`;
   const hue = hueOf(row.categories[0] ?? row.item?.categories[0] ?? row.item_id ?? "");
