@@ -1,6 +1,12 @@
+import os
 from functools import cache
 
 import torch
+
+# torch compiles a bfloat16 product for each shape, and two caches keep the last 1,024. A batch's shapes
+# seldom repeat, so they would hold a gigabyte for nothing.
+for _variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_variable, "128")
 
 
 @cache
