@@ -5,7 +5,12 @@ import polars as pl
 
 from matchtree.store import keys
 from matchtree.store.log import empty_table
+from matchtree.store.registry import Registry
 from matchtree.store.segments import LogFiles
+from matchtree.versions import load_version
+from matchtree_trainer.dataset import Dataset
+from matchtree_trainer.holdout import last_events
+from matchtree_trainer.validation import Validation
 from tests.support.models import START
 
 SHELF = 12
@@ -38,3 +43,12 @@ def append_to_log(settings, events):
     watermark = dict.fromkeys(keys.PARTITIONS, f"{events['arrived_at'].max()}-0")
     files.commit(files.manifest(), add={"events": events}, watermark=watermark)
     return watermark
+
+
+def ndcg_for_new_users(settings, manifest, items):
+    """NDCG@10 of a published version, on the same thousand walks every time. A perfect model gets 0.82."""
+    dataset = Dataset.of(shelf_walks(1000, items, first_user=10**9), [], {})
+    held = last_events(dataset, np.random.default_rng(0))
+    validation = Validation(dataset.catalogue_after(held.train), held.cases, held.exclude_seen, settings.beam)
+    model = load_version(Registry(settings), manifest.version, "cpu").tree
+    return validation.outcome(model).summary()["ndcg@10"]

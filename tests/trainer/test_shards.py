@@ -16,7 +16,6 @@ from matchtree.store.segments import LogFiles
 from matchtree_trainer import holdout
 from matchtree_trainer.dataset import Dataset
 from matchtree_trainer.learners import LEARNERS
-from matchtree_trainer.run import train_once
 from matchtree_trainer.shards import read_shards, tag_sample
 from tests.support.generated_log import append_to_log, shelf_walks
 from tests.support.models import START, log_of
@@ -120,18 +119,3 @@ def test_the_tag_sample_is_bounded_and_takes_those_who_tagged_first():
     sample = tag_sample(split(events, 3), 90)
     assert sample["user_id"].value_counts()["count"].to_list() == [6] * 15
     assert sample["tags"].list.len().sum() == 10
-
-
-def test_many_shards_reach_the_quality_of_one(settings):
-    append_to_log(settings, shelf_walks(600, 120))
-    (settings.data_dir / "scratch" / "of a killed run").mkdir(parents=True)
-    one, many = (
-        train_once(changed(settings, shard_events=size, epochs=3.0, live_signals=False)).manifest.metrics[
-            "tree"
-        ]
-        for size in (10_000, 1000)
-    )
-    assert (one["shards"], many["shards"], many["events"]) == (1, 4, one["events"])
-    print(one, many)
-    assert many["model"]["ndcg@10"] > 0.9 * one["model"]["ndcg@10"] > 3 * one["popular"]["ndcg@10"]
-    assert not any((settings.data_dir / "scratch").iterdir())

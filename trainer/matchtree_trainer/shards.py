@@ -28,7 +28,9 @@ def scratch_folder(settings: Settings) -> Iterator[Path]:
         yield Path(folder)
 
 
-def read_shards(log: EventLog, upto: Watermark, settings: Settings, scratch: Path) -> list[pl.LazyFrame]:
+def read_shards(
+    log: EventLog, upto: Watermark | None, settings: Settings, scratch: Path
+) -> list[pl.LazyFrame]:
     """Each is as `EventLog.events` gives, for a random share of the users. None is empty, unless all are."""
     logged = log.event_count()
     if logged <= settings.shard_events:
@@ -65,7 +67,7 @@ def tag_sample(shards: Sequence[pl.LazyFrame], size: int) -> pl.DataFrame:
     return sample
 
 
-def _newest(log: EventLog, upto: Watermark, count: int, logged: int) -> pl.Expr:
+def _newest(log: EventLog, upto: Watermark | None, count: int, logged: int) -> pl.Expr:
     """True for about `count` rows of the log, going by a sample of their times."""
     if logged <= count:
         return pl.lit(True)

@@ -1,0 +1,66 @@
+"""Training in shards: what it saves in memory, and that it loses no quality."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from matchtree.settings import Settings
+from matchtree.store.log import EventLog
+from matchtree_trainer import holdout
+from matchtree_trainer.dataset import Dataset
+from matchtree_trainer.learners.examples import draw_examples
+from matchtree_trainer.run import train_once
+from matchtree_trainer.shards import read_shards, scratch_folder, tag_sample
+from tests.support.generated_log import append_to_log, ndcg_for_new_users, shelf_walks
+from tests.support.memory import peak_megabytes
+from tests.support.stored import changed
+
+SHARD, LENGTH = 100_000, 50
+
+
+def test_many_shards_reach_the_quality_of_one(settings):
+    """No shard alone holds enough to learn every shelf."""
+    append_to_log(settings, shelf_walks(800, 480))
+    (settings.data_dir / "scratch" / "of a killed run").mkdir(parents=True)
+    settings = changed(settings, epochs=3.0, live_signals=False)
+    manifests = [train_once(changed(settings, shard_events=size)).manifest for size in (10_000, 2000)]
+    assert [each.metrics["tree"]["shards"] for each in manifests] == [1, 3]
+    assert [each.metrics["tree"]["events"] for each in manifests] == [4800, 4800]
+    one, many = (ndcg_for_new_users(settings, each, 480) for each in manifests)
+    assert many > 0.95 * one > 0.65
+    assert not any((settings.data_dir / "scratch").iterdir())
+
+
+def test_eight_times_the_log_takes_little_more_memory(tmp_path):
+    for name, files in (("short", 2), ("long", 16)):
+        for first in range(0, files * SHARD // LENGTH, SHARD // LENGTH):
+            append_to_log(
+                Settings(data_dir=tmp_path / name), shelf_walks(SHARD // LENGTH, 120, LENGTH, first)
+            )
+    command = [sys.executable, "-m", "tests.slow.test_training_memory", tmp_path]
+    printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], timeout=300)
+    short, long, long_in_one_shard = map(int, printed.split())
+    print("FIG", short, long, long_in_one_shard)
+    assert long - short < 0.15 * (long_in_one_shard - short)
+
+
+def peak_after_a_pass(data_dir, shard_events):
+    """All that a run does with the events, but for the steps themselves."""
+    settings, rng = Settings(data_dir=data_dir, shard_events=shard_events), np.random.default_rng(0)
+    log = EventLog(settings)
+    with scratch_folder(settings) as scratch:
+        shards = read_shards(log, None, settings, scratch)
+        dataset = Dataset.of_shards(shards, [], {}, scratch)
+        train = holdout.last_events(dataset, rng).train
+        dataset.catalogue_after(train)
+        targets = sum(len(draw_examples(shard, settings, rng).targets) for shard in train.shards())
+        assert targets > 0.9 * log.event_count()
+        tag_sample(shards, shard_events)
+    return peak_megabytes()
+
+
+if __name__ == "__main__":
+    for name, size in (("short", SHARD), ("long", SHARD), ("long", 16 * SHARD)):
+        print(peak_after_a_pass(Path(sys.argv[1], name), size))
