@@ -10,6 +10,7 @@ import s3fs
 
 from matchtree.errors import DamagedModelError, UnavailableError
 from matchtree.settings import Settings
+from matchtree.store.archive import catch_up
 from matchtree.store.bucket import Bucket
 from matchtree.store.log import EventLog
 from matchtree.store.model_cache import VERSIONS_CACHED
@@ -18,7 +19,7 @@ from tests.support.posting import taste_rows
 from tests.support.redis_server import free_port
 from tests.support.s3_server import s3_server
 from tests.support.servers import run_command, running, wait_for
-from tests.support.stored import all_items, changed, read_user
+from tests.support.stored import add_events, all_items, changed, event, read_user
 
 
 @pytest.fixture(scope="module")
@@ -83,6 +84,31 @@ def test_the_whole_loop_runs_on_machines_that_share_no_disk(s3, data_url, redis_
 
     assert {path.rpartition("/")[2] for path in s3.ls(data_url)} == {"log", "models"}
     assert {path.name for path in tmp_path.glob("*/*")} <= {"model-cache", "scratch"}
+
+
+@pytest.mark.parametrize("arrives", [False, True])
+@pytest.mark.parametrize("folder", ["segments", "manifests"])
+def test_a_write_that_gets_no_reply_loses_and_doubles_nothing(
+    settings, data_url, monkeypatch, folder, arrives
+):
+    settings, write = changed(settings, data_url=data_url), s3fs.S3FileSystem._pipe_file
+    add_events(settings, [event(at=0)])
+    catch_up(settings)
+    add_events(settings, [event(at=1)])
+
+    async def unanswered(files, path, *arguments, **options):
+        if arrives or f"/{folder}/" not in path:
+            await write(files, path, *arguments, **options)
+        if f"/{folder}/" in path:
+            raise TimeoutError
+
+    with monkeypatch.context() as patch, pytest.raises(UnavailableError):
+        patch.setattr(s3fs.S3FileSystem, "_pipe_file", unanswered)
+        s3fs.S3FileSystem.clear_instance_cache()
+        catch_up(settings)
+    s3fs.S3FileSystem.clear_instance_cache()
+    log = EventLog(settings)
+    assert log.events(catch_up(settings)).height == log.event_count() == 2
 
 
 def test_of_writers_racing_for_a_name_one_wins(data_url):
