@@ -1,6 +1,8 @@
 """A model version as objects: the bridge between the registry's files and retrieval's models."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from matchtree.errors import DamagedModelError, InvalidInputError
 from matchtree.records import Watermark
 from matchtree.retrieval.model import TreeModel
 from matchtree.retrieval.tags.bundle import TagBundle
+from matchtree.store.model_files import Arrays
 from matchtree.store.registry import ModelPart, Registry
 
 
@@ -19,11 +22,11 @@ class Version:
     watermarks: dict[str, Watermark] = field(default_factory=dict)
     """How far into the log each part was trained. A part that the gate kept on is older than its version."""
 
-    def item_ids(self) -> list[str]:
-        return [
-            *(self.tree.vocabularies.items.ids if self.tree else ()),
-            *(self.tags.items.ids if self.tags else ()),
-        ]
+    def item_ids(self) -> Iterator[str]:
+        if self.tree:
+            yield from chain.from_iterable(self.tree.vocabularies.items.pieces())
+        if self.tags:
+            yield from self.tags.items.ids
 
     def parts(self) -> dict[str, ModelPart]:
         models = {"tree": self.tree, "tags": self.tags}
@@ -34,21 +37,21 @@ class Version:
         }
 
 
-def all_finite(model: TreeModel | TagBundle) -> bool:
-    return all(np.isfinite(array).all() for array in model.arrays().values())
+def all_finite(arrays: Arrays) -> bool:
+    # A NaN or an infinity shows at one end or the other, and finding those takes no memory.
+    return all(np.isfinite([array.min(initial=0), array.max(initial=0)]).all() for array in arrays.values())
 
 
 def load_version(registry: Registry, version: str, device: str) -> Version:
     _, parts = registry.load(version)
     tree, tags = parts.get("tree"), parts.get("tags")
-    loaded = Version(
+    if not all(all_finite(part.arrays) for part in parts.values()):
+        raise DamagedModelError(f"Model {version} is damaged: some of its weights are not finite.")
+    return Version(
         TreeModel.restore(tree.config, dict(tree.arrays), device) if tree else None,
         TagBundle.restore(tags.config, dict(tags.arrays)) if tags else None,
         {name: part.config["watermark"] for name, part in parts.items()},
     )
-    if not all(all_finite(model) for model in (loaded.tree, loaded.tags) if model):
-        raise DamagedModelError(f"Model {version} is damaged: some of its weights are not finite.")
-    return loaded
 
 
 def require_device(device: str) -> None:

@@ -1,6 +1,7 @@
 """The targeting API as a part of a server: its routes, and the jobs that keep it current."""
 
 import asyncio
+import gc
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -32,6 +33,8 @@ def build(settings: Settings) -> Part:
     threadpool_limits(1)
     store = LiveStore(settings)
     serving, tally = Serving(settings, store), ServedTally(store)
+    # A full collection would walk all of torch, and the catalogue's list of ids, while requests wait.
+    gc.freeze()
 
     async def report() -> None:
         await tally.flush()

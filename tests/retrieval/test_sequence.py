@@ -19,7 +19,7 @@ NEEDS_A_CARD = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NEEDS_A_CARD)])
 @quickly
 @given(rng=generators, events=st.integers(1, 8), context_width=st.integers(0, 3))
-def test_the_numpy_path_equals_the_torch_module(device, rng, events, context_width):
+def test_the_compiled_path_equals_the_torch_module(device, rng, events, context_width):
     def noise(*shape):
         return rng.normal(0, 0.4, shape).astype(np.float32)
 

@@ -1,7 +1,5 @@
 """The fast forms of the paper's networks against the plain modules, and those against the paper."""
 
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -81,8 +79,3 @@ def test_path_sums_multiply_chances_and_score_each_node_once():
         )
         np.testing.assert_allclose(np.exp(sums(tree.leaf_level, items)), expected, rtol=1e-4)
     assert len(asked) == len(set(asked)) == sum(tree.sizes)
-
-
-def test_other_scorers_do_not_import_numba():
-    check = "import sys, matchtree.retrieval.scorers; sys.exit('numba' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0

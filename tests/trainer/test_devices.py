@@ -50,7 +50,7 @@ def test_a_tag_model_keeps_its_tensors_on_the_card(name, preset):
 @every_recipe
 def test_a_scorer_learns_planted_tastes_on_a_card(recipe):
     model = fit(dataset_of(planted_rows(), shelves()), recipe, epochs=5, device="cuda").model
-    assert all_finite(model)
+    assert all_finite(model.arrays())
     tree, scores = model.scorer.tree, score_for(model, fan_of(1))
     best = scores(tree.leaf_level, np.arange(tree.item_count)).argmax()
     assert taste_of(model.vocabularies.items.ids[best]) == 1

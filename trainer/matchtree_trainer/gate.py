@@ -79,7 +79,7 @@ def _compared(
 
 
 def _tree_fault(fit: TreeFit) -> str | None:
-    if not all_finite(fit.model):
+    if not all_finite(fit.model.arrays()):
         return "Some weights are not finite."
     # As it will be loaded. The signals are left out, since they could hide a scorer that has collapsed.
     restored = TreeModel.restore(fit.model.config(), fit.model.arrays(), fit.model.scorer.device)
@@ -95,7 +95,7 @@ def _tree_fault(fit: TreeFit) -> str | None:
 
 
 def _tag_fault(bundle: TagBundle) -> str | None:
-    if not all_finite(bundle):
+    if not all_finite(bundle.arrays()):
         return "Some weights are not finite."
     model = TagBundle.restore(bundle.config(), bundle.arrays()).model
     profiles = [{key: 1} for key in list(model.inputs.tag_columns)[:_TAG_PROBES]]

@@ -59,6 +59,13 @@ def unit(vectors: Floats) -> Floats:
     return scaled
 
 
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba compiles apart for writable arrays and others, so it is given this one kind."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def under(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 

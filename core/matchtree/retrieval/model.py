@@ -1,8 +1,11 @@
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from matchtree.errors import DamagedModelError
 from matchtree.retrieval.arrays import Arrays, prefixed, under
+from matchtree.retrieval.directions import Directions
+from matchtree.retrieval.packed_vocabulary import PackedVocabulary, packed
 from matchtree.retrieval.scorers import SCORERS
 from matchtree.retrieval.scorers.base import Scorer
 from matchtree.retrieval.signals.rates import SignalWeights
@@ -26,6 +29,11 @@ class TreeModel:
     scorer: Scorer
     signals: SignalWeights | None = None
     """None where no signal helped."""
+    stored_directions: Directions | None = None
+
+    @cached_property
+    def directions(self) -> Directions:
+        return self.stored_directions or Directions.of(self.scorer)
 
     @classmethod
     def restore(cls, config: dict[str, Any], arrays: Arrays, device: str = "cpu") -> Self:
@@ -33,22 +41,28 @@ class TreeModel:
         if name not in SCORERS:
             raise DamagedModelError(f"This release has no scorer called {name!r}.")
         tree = Tree.restore(under("tree.", arrays))
+        items = PackedVocabulary(under("items.", arrays))
         return cls(
-            Vocabularies(*(Vocabulary(config[ids]) for ids in ("items", "types", "contexts"))),
+            Vocabularies(items, Vocabulary(config["types"]), Vocabulary(config["contexts"])),
             name,
             SCORERS[name](config["scorer"], under("scorer.", arrays), tree, device),
             SignalWeights.restore(config["signals"], under("signals.", arrays))
             if config["signals"]
             else None,
+            Directions.restore(under("directions.", arrays)),
         )
 
     def config(self) -> dict[str, Any]:
         signals = self.signals and self.signals.config()
-        ids = {name: vocabulary.ids for name, vocabulary in vars(self.vocabularies).items()}
+        ids = {"types": self.vocabularies.types.ids, "contexts": self.vocabularies.contexts.ids}
         return {"scorer_name": self.scorer_name, "scorer": self.scorer.config, "signals": signals, **ids}
 
     def arrays(self) -> Arrays:
-        signals = prefixed("signals.", self.signals.arrays()) if self.signals else {}
+        """Whatever grows with the items is here, where workers share it."""
         return (
-            prefixed("tree.", self.scorer.tree.arrays()) | prefixed("scorer.", self.scorer.arrays) | signals
+            prefixed("items.", packed(self.vocabularies.items))
+            | prefixed("tree.", self.scorer.tree.arrays())
+            | prefixed("scorer.", self.scorer.arrays)
+            | prefixed("directions.", self.directions.arrays())
+            | prefixed("signals.", self.signals.arrays() if self.signals else {})
         )

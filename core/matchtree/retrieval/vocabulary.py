@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -17,6 +17,10 @@ class Vocabulary:
 
     def __contains__(self, each: str) -> bool:
         return each in self._indices
+
+    def pieces(self) -> Iterator[list[str]]:
+        """All the ids, in order."""
+        yield self.ids
 
     def add(self, each: str) -> int:
         index = self._indices.get(each)

@@ -1,15 +1,18 @@
-"""Two things that Numba has no words for, in LLVM's portable terms."""
+"""How the kernels are compiled, and two things that Numba has no words for, in LLVM's portable terms."""
 
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from matchtree.retrieval.compiled.codes import LANES
 
 _I32 = ir.IntType(32)
+
+# Not all of fastmath: a damaged model's NaN must reach the list, and never become an index.
+compiled = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", cache=True)
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:

@@ -4,11 +4,10 @@ At a million items its time goes to waiting for memory, so it asks for each node
 """
 
 import numpy as np
-from numba import njit
 
 from matchtree.retrieval.arrays import Floats, Ints, Mask
 from matchtree.retrieval.compiled.codes import LANES
-from matchtree.retrieval.compiled.intrinsics import dot, prefetch
+from matchtree.retrieval.compiled.intrinsics import compiled, dot, prefetch
 from matchtree.retrieval.compiled.layout import NODE, Layout, SlotTerms
 
 _AHEAD = 32
@@ -19,11 +18,8 @@ _QUERY_STEPS = 4095
 """Fine enough to add no error that counts, and coarse enough that no sum overflows 32 bits."""
 _NODES_A_LINE = _LINE // NODE.itemsize
 
-# Not all of fastmath: a damaged model's NaN must reach the list, and never become an index.
-_compiled = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", cache=True)
 
-
-@_compiled
+@compiled
 def descend(
     layout: Layout,
     user: Floats,
@@ -58,7 +54,7 @@ def descend(
     return items, exact, beams[:kept], sizes
 
 
-@_compiled
+@compiled
 def _children(
     layout: Layout, beam: Ints, query: Ints, step: float, terms: SlotTerms, open_slots: Mask, leaves: bool
 ) -> tuple[Ints, Floats]:
@@ -95,7 +91,7 @@ def _children(
     return slots, scores
 
 
-@_compiled
+@compiled
 def _add_terms(slots: Ints, scores: Floats, terms: SlotTerms, leaves: bool) -> None:
     scale, share, trend, affinity, categories = terms
     if len(trend):
@@ -116,7 +112,7 @@ def _add_terms(slots: Ints, scores: Floats, terms: SlotTerms, leaves: bool) -> N
             scores[place] += total / max(named, np.float32(1)) if leaves else highest
 
 
-@_compiled
+@compiled
 def _keep_best(slots: Ints, scores: Floats, wanted: int) -> int:
     """Moves the best slots to the front, and counts them. A histogram finds the cut without sorting."""
     count = len(scores)
@@ -153,7 +149,7 @@ def _keep_best(slots: Ints, scores: Floats, wanted: int) -> int:
     return wanted
 
 
-@_compiled
+@compiled
 def _rescored(
     layout: Layout, slots: Ints, user: Floats, terms: SlotTerms, excluded: Ints
 ) -> tuple[Ints, Floats]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.arrays import Floats, Ints, read_only
 from matchtree.retrieval.compiled.codes import Codes
 from matchtree.retrieval.tree import Tree
 
@@ -54,7 +54,7 @@ class Products:
         nodes["row"] = np.concatenate([np.arange(inner), item_rows[stand_ins[nodes["index"][inner:]]]])
         nodes["step"] = self.codes.steps[nodes["row"]]
         nodes["bias"] = tree.by_slot([*self.biases[:-1], self.biases[-1][stand_ins] - handicaps])
-        digits, vectors = _read_only(self.codes.digits), _read_only(self.item_vectors)
+        digits, vectors = read_only(self.codes.digits), read_only(self.item_vectors)
         return Layout(nodes, _families(tree), digits, vectors, stand_ins)
 
 
@@ -65,10 +65,3 @@ def _families(tree: Tree) -> Ints:
     ]
     inner = [span[above.values] for span, above in zip(spans[1:], tree.children[:-1], strict=True)]
     return np.concatenate([*inner, spans[0]], dtype=np.int32)
-
-
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """To Numba a writable array is another type than one mapped from a file."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view

@@ -40,7 +40,10 @@ class Placement:
 
     @classmethod
     def of(cls, model: TreeModel, catalogue: Catalogue) -> "Placement":
-        trained = model.vocabularies.items.indices(catalogue.items.ids[: catalogue.size])
+        trained, start = np.full(catalogue.size + 1, -1), 0  # Items that it lacks land on the spare place.
+        for piece in model.vocabularies.items.pieces():
+            trained[catalogue.indices(piece)] = np.arange(start, start := start + len(piece))
+        trained = trained[:-1]
         placement = cls(trained, trained, np.zeros(len(trained), np.float32), trained)
         return placement._placing(np.flatnonzero(trained < 0), model, catalogue)
 

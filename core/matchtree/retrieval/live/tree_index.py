@@ -10,7 +10,6 @@ from matchtree.retrieval.arrays import Floats, Ints
 from matchtree.retrieval.compiled.layout import Layout
 from matchtree.retrieval.compiled.search import CompiledSearch
 from matchtree.retrieval.history import History, context_table
-from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import Sieve
 from matchtree.retrieval.live.placement import Placement
@@ -23,20 +22,6 @@ from matchtree.retrieval.signals.terms import Signals, UserTerms, main_categorie
 
 
 @dataclass(frozen=True)
-class _Directions:
-    """For cosine search: every inner node's mean unit vector, and what makes each item's a unit one."""
-
-    nodes: list[Floats]
-    scales: Floats
-
-    @classmethod
-    def of(cls, model: TreeModel) -> Self:
-        vectors = model.scorer.item_vectors
-        scales = 1 / np.maximum(np.sqrt(np.einsum("nd,nd->n", vectors, vectors)), 1e-12)
-        return cls(model.scorer.tree.means(vectors * scales[:, None], np.ones(len(vectors))), scales)
-
-
-@dataclass(frozen=True)
 class TreeIndex:
     """Its tree has the model's inner nodes, and the catalogue's items as leaves."""
 
@@ -45,7 +30,6 @@ class TreeIndex:
     placement: Placement
     sieve: Sieve
     signals: Signals | None
-    directions: _Directions
     layout: Layout | None
     """None where the scorer is no inner product."""
 
@@ -74,8 +58,7 @@ class TreeIndex:
             signals = Signals(
                 model.signals, tree, placement.stand_ins, catalogue.activity, [*inner, specific]
             )
-        directions = earlier.directions if earlier else _Directions.of(model)
-        return cls(model, catalogue, placement, sieve, signals, directions, layout)
+        return cls(model, catalogue, placement, sieve, signals, layout)
 
     def inputs(self, query: Query) -> tuple[History, Habits] | None:
         """What the scorer reads of the user, and the signals. None when no item of the history is known."""
@@ -139,12 +122,7 @@ class TreeIndex:
         like = self.placement.readable[item]
         if like < 0:
             return None
-        vectors, scales = self.model.scorer.item_vectors, self.directions.scales
-        products = inner_products([*self.directions.nodes, vectors], vectors[like] * scales[like])
-
-        def cosine(level: int, nodes: Ints) -> Floats:
-            return products(level, nodes) * (scales[nodes] if level == self.sieve.tree.leaf_level else 1)
-
+        cosine = self.model.directions.cosines(self.model.scorer.item_vectors, like)
         return select(self.catalogue, self.sieve, query, self._with_stand_ins(cosine))
 
     def _with_stand_ins(self, score: ScoreNodes) -> ScoreNodes:

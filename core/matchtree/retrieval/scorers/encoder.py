@@ -10,12 +10,12 @@ from torch.nn import functional
 from matchtree.retrieval.arrays import Ints
 
 # 1 ms, then 4 s, 16 s, ... 2 years: the first bucket is for events that share a timestamp.
-_GAP_EDGES = np.array([1, *(1000 * 4**power for power in range(1, 14))])
-_GAP_BUCKETS = len(_GAP_EDGES) + 2
+GAP_EDGES = np.array([1, *(1000 * 4**power for power in range(1, 14))])
+_GAP_BUCKETS = len(GAP_EDGES) + 2
 
 
 def gap_buckets(milliseconds: Ints) -> Ints:
-    return _GAP_EDGES.searchsorted(milliseconds, "right")
+    return GAP_EDGES.searchsorted(milliseconds, "right")
 
 
 def gaps_before(times: Ints, is_first: Ints) -> Ints:

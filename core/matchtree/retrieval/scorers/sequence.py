@@ -5,12 +5,12 @@ import torch
 
 from matchtree.retrieval.arrays import Arrays, Floats, Ints, prefixed, under
 from matchtree.retrieval.compiled.codes import Codes
+from matchtree.retrieval.compiled.encoder import CompiledEncoder
 from matchtree.retrieval.compiled.layout import Products
 from matchtree.retrieval.history import History
 from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.scorers.base import Scorer
 from matchtree.retrieval.scorers.encoder import Events, HistoryEncoder, Pairs, gap_buckets, gaps_before
-from matchtree.retrieval.scorers.folded_encoder import FoldedEncoder
 from matchtree.retrieval.search import ScoreNodes
 from matchtree.retrieval.tree import Tree
 from matchtree.retrieval.weights import frozen_with
@@ -28,9 +28,9 @@ class SequenceScorer(Scorer):
         super().__init__(config, arrays, tree, device)
         weights = under("encoder.", arrays)
         self.encoder = frozen_with(HistoryEncoder(**config), weights, device)
-        self._folded = FoldedEncoder(weights, config["heads"])
         self._vectors = [arrays[f"vectors.{level}"] for level in tree.levels]
         self._biases = [arrays[f"biases.{level}"] for level in tree.levels]
+        self._compiled = CompiledEncoder(weights, self._vectors[-1])
         if not under("codes.", arrays):
             # Stored with the version, so that workers share them.
             self.arrays = arrays | prefixed("codes.", Codes.of(tree, self._vectors)._asdict())
@@ -53,7 +53,7 @@ class SequenceScorer(Scorer):
         return self.for_vector(self.user_vector(history))
 
     def user_vector(self, history: History) -> Floats:
-        return self._folded.user_vector(self.item_vectors[history.items], history)
+        return self._compiled.user_vector(history)
 
     def for_vector(self, user: Floats) -> ScoreNodes:
         products = inner_products(self._vectors, user)

@@ -1,0 +1,59 @@
+"""A generated shop, with a model of the default scorer's full size that has every signal but no training."""
+
+import numpy as np
+import torch
+
+from benchmarks.speed import sides, vectors
+from matchtree.events import MAX_BATCH
+from matchtree.records import DAY_MS
+from matchtree.retrieval.arrays import prefixed, unit
+from matchtree.retrieval.model import TreeModel, Vocabularies
+from matchtree.retrieval.scorers.encoder import HistoryEncoder
+from matchtree.retrieval.scorers.sequence import SequenceScorer
+from matchtree.retrieval.signals.rates import Rates, SignalWeights
+from matchtree.retrieval.vocabulary import Vocabulary
+from matchtree.retrieval.weights import frozen_with, weights_of
+from matchtree.store.registry import Registry
+from matchtree.versions import Version
+from matchtree_trainer.kmeans_tree import kmeans_tree
+from tests.support.models import START
+from tests.support.posting import store_rows
+
+CONFIG = {"width": 128, "heads": 2, "length": 64, "types": 1, "contexts": 0}
+USERS, EVENTS_A_USER = 2000, 30
+
+
+def model(count, rng):
+    torch.manual_seed(0)
+    items = vectors.generated(count, rng, CONFIG["width"]).items
+    tree = kmeans_tree(unit(items), sides.BRANCHING, rng)
+    arrays = prefixed("encoder.", weights_of(HistoryEncoder(**CONFIG)))
+    for level, rows in enumerate(sides.node_vectors(tree, items)):
+        arrays[f"vectors.{level}"], arrays[f"biases.{level}"] = rows, np.zeros(len(rows), np.float32)
+    rates = {name: array + np.float32(0.05) for name, array in weights_of(Rates()).items()}
+    rates = frozen_with(Rates(), {name: np.asarray(array) for name, array in rates.items()})
+    return TreeModel(
+        Vocabularies(Vocabulary(map(str, range(count))), Vocabulary(["view"]), Vocabulary()),
+        "sequence",
+        SequenceScorer(CONFIG, arrays, tree),
+        SignalWeights(rates, np.zeros(count, np.float32), START // DAY_MS),
+    )
+
+
+def publish(settings, model):
+    parts = Version(model, watermarks={"tree": {}}).parts()
+    return Registry(settings).publish(parts, watermark={}, settings={}, metrics={}, verdicts=[]).version
+
+
+def fill(settings, tree, rng):
+    """An item's category is its node on the level of a few hundred nodes."""
+    level = int(np.argmin(np.abs(np.log(np.array(tree.sizes) / 250))))
+    categories = tree.ancestors(np.arange(tree.item_count))[level].tolist()
+    items = [{"item_id": str(item), "categories": [str(each)]} for item, each in enumerate(categories)]
+    events = [
+        {"user_id": str(user), "item_id": str(item), "timestamp": START + 3_600_000 * step}
+        for user in range(USERS)
+        for step, item in enumerate(rng.integers(tree.item_count, size=EVENTS_A_USER))
+    ]
+    for start in range(0, max(len(items), len(events)), MAX_BATCH):
+        store_rows(settings, events[start : start + MAX_BATCH], items[start : start + MAX_BATCH])

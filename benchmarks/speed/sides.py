@@ -1,0 +1,116 @@
+"""Each side builds an index, and offers ways to search it: series of settings, from the cheapest up."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import faiss
+import numpy as np
+
+from benchmarks.speed.vectors import K
+from matchtree.retrieval.arrays import ranked, unit
+from matchtree.retrieval.compiled.codes import Codes
+from matchtree.retrieval.compiled.layout import Products
+from matchtree.retrieval.compiled.search import CompiledSearch
+from matchtree.retrieval.eligibility import Eligibility
+from matchtree.retrieval.scorers.sequence import SequenceScorer
+from matchtree.retrieval.search import beam_widths
+from matchtree_trainer.kmeans_tree import kmeans_tree
+
+BRANCHING = 8
+NORM_POWER = 8
+"""A trained model learns its nodes. Here a node is its items' mean, weighted by this power of their norms."""
+
+
+@dataclass
+class Index:
+    bytes: int
+    """With the float32 vectors, which every side keeps."""
+    series: list[dict]
+    """Each maps a setting's name to a search."""
+
+
+def ladder(first, last):
+    """Whole numbers that rise by about a tenth."""
+    return sorted({round(first * 1.1**step) for step in range(int(np.log(last / first) / np.log(1.1)) + 1)})
+
+
+def node_vectors(tree, items):
+    return [*tree.means(items, np.linalg.norm(items, axis=1).astype(float) ** NORM_POWER), items]
+
+
+def layout_of(tree, levels):
+    biases = [np.zeros(size, np.float32) for size in tree.sizes]
+    products = Products(tree, Codes.of(tree, levels), biases, levels[-1])
+    return products.layout(tree, np.arange(tree.item_count), biases[-1])
+
+
+def matchtree(items):
+    tree = kmeans_tree(unit(items), BRANCHING, np.random.default_rng(0))
+    layout = layout_of(tree, node_vectors(tree, items))
+    everything = Eligibility.of(tree, np.ones(len(items), bool))
+
+    def search(beam, user):
+        found = CompiledSearch(layout, user).best(
+            everything, beam_widths(everything, beam, SequenceScorer.taper), K
+        )
+        return found.items[ranked(found.scores, K)] if found else []
+
+    series = [{f"beam {beam}": partial(search, beam) for beam in ladder(K, 8000)}]
+    return Index(sum(array.nbytes for array in layout) + everything.open_slots.nbytes, series)
+
+
+def _faiss(factory, items, series, fitted_on=0):
+    index = faiss.index_factory(items.shape[1], factory, faiss.METRIC_INNER_PRODUCT)
+    index.train(items[np.random.default_rng(0).permutation(len(items))[:fitted_on]])
+    index.add(items)
+
+    def search(parameters, user):
+        return index.search(user[None], K, params=parameters)[1][0]
+
+    sizes = []
+    faiss.write_index(index, faiss.PyCallbackIOWriter(lambda piece: sizes.append(len(piece)) or len(piece)))
+    named = [{f"{factory} {name}": partial(search, each) for name, each in one.items()} for one in series]
+    return Index(sum(sizes), named)
+
+
+def flat(items):
+    return _faiss("Flat", items, [{"": None}])
+
+
+def ivf(lists, items):
+    probes = {f"nprobe {count}": faiss.SearchParametersIVF(nprobe=count) for count in ladder(1, lists)}
+    return _faiss(f"IVF{lists},Flat", items, [probes], 40 * lists)
+
+
+def hnsw(links, items):
+    widths = {f"efSearch {ef}": faiss.SearchParametersHNSW(efSearch=ef) for ef in ladder(16, 4000)}
+    return _faiss(f"HNSW{links},Flat", items, [widths])
+
+
+def fast_scan(lists, codes, items):
+    series = [
+        {
+            f"nprobe {count}, refining {factor}k": faiss.IndexRefineSearchParameters(
+                k_factor=factor, base_index_params=faiss.SearchParametersIVF(nprobe=count)
+            )
+            for count in ladder(1, lists)
+        }
+        for factor in (1, 1.5, 2, 4)
+    ]
+    return _faiss(f"IVF{lists},PQ{codes}x4fs,RFlat", items, series, 40 * lists)
+
+
+def builders(items, most_for_hnsw):
+    """By side, every build that is tried."""
+    count, width = items.shape
+    root = 2 ** round(np.log2(count) / 2)
+    lists = [each for each in (root, 2 * root, 4 * root, 8 * root) if 40 * each <= count and each <= 16384]
+    return {
+        "matchtree": [matchtree],
+        "faiss flat": [flat],
+        "faiss IVF": [partial(ivf, each) for each in lists],
+        "faiss HNSW": [partial(hnsw, links) for links in (16, 32) if count <= most_for_hnsw],
+        "faiss fast-scan": [
+            partial(fast_scan, each, codes) for each in lists[:3] for codes in (width // 2, width)
+        ],
+    }
