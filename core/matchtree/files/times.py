@@ -1,6 +1,7 @@
 """A column of times. What one cell leaves open is settled from all of them, or by `--time-format`."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -86,7 +87,7 @@ class TimeColumn:
                 return "open" if day_first and month_first else "day-first" if day_first else "month-first"
         return None
 
-    def _readings_of(self, text: str) -> list[Any]:
+    def _readings_of(self, text: str) -> Sequence[datetime | float | None]:
         if self._format and "%" in self._format:
             with suppress(ValueError, re.error):
                 return [datetime.strptime(text, self._format)]
