@@ -55,7 +55,8 @@ def draw_search(index: TreeIndex, query: Query) -> dict[str, Any] | None:
         nodes = [
             {
                 "node": node,
-                "parent": int(tree.parents[level][node]),
+                # A live signal can lift an item of the user's own that the beam did not reach.
+                "parent": int(tree.parents[level][node]) if node in offered else None,
                 "fate": fate,
                 "candidates": int((paths[level] == node).sum()),
                 **_name(catalogue, _sample_items(tree, level, node)),

@@ -32,12 +32,13 @@ function account({ levels, eligible, scored_whole }) {
   const last = levels.at(-1);
   if (scored_whole) return `With only ${plural(eligible, "eligible item")}, scoring them all is cheaper than a search, so no branch was pruned.`;
   if (!prunes(levels)) return "Every level fits in the beam, so no branch was pruned.";
-  return `The search reached ${count(last.kept + last.pruned)} of ${count(eligible)} eligible items, and never looked below a pruned node.`;
+  return `The search reached ${count(last.kept + last.pruned)} of ${count(eligible)} eligible items. The rest lie below pruned nodes.`;
 }
 
 /** A level's rows, under their parents' order so that links do not cross. One row stands for the rest of the beam. */
 function rowsOf(level, above = [], isLast = false) {
   const rowAbove = (node) => {
+    if (node.parent === null) return -1;
     const drawn = above.findIndex((row) => row.node === node.parent);
     return drawn >= 0 ? drawn : above.findIndex((row) => row.rest);
   };

@@ -46,7 +46,8 @@ function pattern(item) {
 }
 
 export function picture(item) {
-  const hue = hueOf(item.categories[0] ?? item.item_id);
+  // The first category picks the colour, and the others shade it.
+  const hue = hueOf(item.categories[0] ?? item.item_id) + (hash(item.categories.slice(1).join()) % 41) - 20;
   const frame = h("span", { class: "picture", "aria-hidden": "true", "--hue": hue }, pattern(item));
   if (/^(https?:\/\/|data:image\/)/i.test(item.image_url ?? "")) {
     frame.append(h("img", {
