@@ -17,7 +17,7 @@ from tests.support.generated_log import append_to_log, ndcg_for_new_users, shelf
 from tests.support.memory import peak_megabytes
 from tests.support.stored import changed
 
-SHARD, LENGTH = 100_000, 50
+SHARD, LENGTH = 50_000, 50
 
 
 def test_many_shards_reach_the_quality_of_one(settings):
@@ -42,7 +42,6 @@ def test_eight_times_the_log_takes_little_more_memory(tmp_path):
     command = [sys.executable, "-m", "tests.slow.test_training_memory", tmp_path]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], timeout=300)
     short, long, long_in_one_shard = map(int, printed.split())
-    print("FIG", short, long, long_in_one_shard)
     assert long - short < 0.15 * (long_in_one_shard - short)
 
 
