@@ -87,7 +87,7 @@ def test_it_asks_for_a_key_until_one_fits_and_then_shows_a_user(page, http):
     give_key(page, "wrong")
     expect(page.get_by_role("dialog")).to_contain_text("That key was refused")
     give_key(page, "read-secret")
-    expect(page.locator("#summary")).to_contain_text("For user-")
+    expect(page.locator("#summary")).to_contain_text("For “user-")
     expect(page.locator(TITLES)).to_have_count(12)
     page.get_by_role("button", name="Forget keys").click()
     expect(page.get_by_role("dialog")).to_contain_text("This server needs a key")

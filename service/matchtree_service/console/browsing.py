@@ -65,7 +65,7 @@ def browsing_router(store: LiveStore, serving: Serving) -> APIRouter:
 def _commonest(facet: Facet) -> list[str]:
     counts = facet.members.lengths
     top = ranked(counts.astype(float), _SUGGESTIONS)
-    return sorted(facet.names.ids_of(top[counts[top] > 0]))
+    return facet.names.ids_of(top[counts[top] > 0])
 
 
 def _search_order(catalogue: Catalogue, text: str) -> list[str]:

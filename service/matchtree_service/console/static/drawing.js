@@ -1,7 +1,7 @@
 // The search, left to right: one column a level, with links from each node to its parent.
 
 import { count, empty, h, plural, svg } from "./dom.js";
-import { hueOf, titleOf } from "./items.js";
+import { hueOf, inFull, titleOf } from "./items.js";
 
 const FATES = { kept: "in the beam", pruned: "pruned", filtered: "nothing eligible" };
 
@@ -68,8 +68,8 @@ function nodeRow(row) {
   const name = row.rank || !row.item ? example : named || `like ${example}`;
   const figure = row.rank ? `#${row.rank}` : row.candidates || null;
   const fate = row.rank ? "" : `${FATES[row.fate]}, ${plural(row.candidates, "candidate")} below it`;
-  const hue = hueOf(row.categories[0] ?? row.item?.categories[0] ?? row.item_id ?? "");
-  return h("li", { class: `node ${lookOf(row)}`, title: row.rank ? row.item_id : `${name}: ${fate}. It holds ${example}.`, "--hue": hue },
+  const hue = hueOf((row.rank ? null : row.categories[0]) ?? row.item?.categories[0] ?? row.item_id ?? "");
+  return h("li", { class: `node ${lookOf(row)}`, title: row.rank ? inFull(row.item) : `${name}: ${fate}. It holds ${example}.`, "--hue": hue },
     h("span", { class: "name" }, name),
     figure && h("b", {}, figure),
     h("span", { class: "unseen" }, fate));

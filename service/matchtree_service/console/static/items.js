@@ -14,6 +14,8 @@ const hues = new Map();
 
 export const titleOf = (item) => item.title || item.item_id;
 
+export const inFull = (item) => (item.title ? `${item.title} (id ${item.item_id})` : item.item_id);
+
 /** `garden/hose` says `garden` too. */
 export const categoriesOf = ({ categories }) =>
   categories.filter((name) => !categories.some((other) => other.startsWith(`${name}/`))).join(", ");
@@ -64,5 +66,5 @@ export function picture(item) {
 
 export const itemLine = (item, detail) => [
   picture(item),
-  h("span", { class: "words" }, h("span", { class: "title", title: item.item_id }, titleOf(item)), h("small", {}, detail)),
+  h("span", { class: "words" }, h("span", { class: "title", title: inFull(item) }, titleOf(item)), h("small", {}, detail)),
 ];

@@ -1,7 +1,7 @@
 // A history and its candidates.
 
 import { count, empty, h, moment, plural } from "./dom.js";
-import { categoriesOf, itemLine, picture, titleOf } from "./items.js";
+import { categoriesOf, inFull, itemLine, picture, titleOf } from "./items.js";
 
 const PARTS_SHOWN = 3;
 let ranksBefore = new Map();
@@ -16,10 +16,10 @@ export function historyList({ user, tried, history, events }, remove) {
     h("li", { class: "line tried" }, itemLine(item, "tried here, not stored"),
       h("button", { class: "quiet", "data-key": place, "aria-label": `Remove ${titleOf(item)}`, onclick: () => remove(place) }, "×")));
   const stored = history.map((event) => h("li", { class: "line" }, itemLine(event.item, `${event.type} · ${moment(event.timestamp)}`)));
-  const total = events > history.length ? `The newest ${history.length} of ${count(events)} stored events` : plural(events, "stored event");
+  const total = events > history.length ? `The newest ${history.length} of ${count(events)} stored events.` : `${plural(events, "stored event")}, newest first.`;
   return [
     h("ol", { class: "lines events", tabindex: 0, "aria-label": "Events, newest first" }, pretended.reverse(), stored),
-    user !== null && h("p", { class: "muted" }, `${total}, newest first.`),
+    user !== null && h("p", { class: "muted" }, total),
   ];
 }
 
@@ -42,7 +42,7 @@ function card({ item, score, source, explain }, place, add) {
   const explained = source === "tags" || Object.keys(explain).length > 1;
   const isNew = ranksBefore.size > 0 && !ranksBefore.has(item.item_id);
   return h("li", { class: isNew && "new" },
-    h("button", { class: "card", "data-key": place, title: `View ${item.item_id}`, onclick: () => add(item) },
+    h("button", { class: "card", "data-key": place, title: `View ${inFull(item)}`, onclick: () => add(item) },
       picture(item),
       h("span", { class: "rank" }, place + 1),
       h("span", { class: "words" },

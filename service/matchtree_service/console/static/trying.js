@@ -118,7 +118,7 @@ export function tryPage(refresh) {
       const add = (item) => setTried([...tried, item]);
       const remove = (place) => setTried(tried.filter((_, each) => each !== place));
       const { candidates, catalogue_size, drawing, events, history, model_version, notes } = reply;
-      const summary = [user === null ? "For a new visitor" : `For ${user}`, model_version ? `model ${model_version}` : "no model yet"];
+      const summary = [user === null ? "For a new visitor" : `For “${user}”`, model_version ? `model ${model_version}` : "no model yet"];
       show(byId("summary"), summary, () => summary.join(" · "));
       byId("beam").placeholder = reply.served_beam;
       show(byId("history"), { user, tried, history, events }, (data) => historyList(data, remove));
