@@ -114,7 +114,7 @@ def test_an_export_imports_to_the_same_state(settings, redis_server, tmp_path, n
 
     def state(settings):
         users = [read_user(settings, user) for user in ("=ann", "bo", "erased")]
-        return users, all_items(settings)["-1"], EventLog(settings).events().height
+        return users, all_items(settings), EventLog(settings).events().height
 
     for kind in ("events", "items"):
         matchtree(settings, "export", kind, f"{kind}-{name}")
@@ -129,7 +129,7 @@ def test_an_export_imports_to_the_same_state(settings, redis_server, tmp_path, n
             assert not any(cell.startswith(FORMULA_STARTS) for row in rows for cell in row)
     assert state(fresh) == before
     assert before[2] == 5
-    assert all_items(fresh).keys() == {"-1"}
+    assert all_items(fresh)["gone"].deleted
 
 
 @pytest.mark.parametrize("name", NAMES)

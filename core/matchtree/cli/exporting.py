@@ -32,7 +32,7 @@ def events(file: File, redis_url: RedisUrl = None, data_dir: DataDir = None) -> 
 
 @app.command()
 def items(file: File, redis_url: RedisUrl = None, data_dir: DataDir = None) -> None:
-    """Write the catalogue, as `import items` reads it. Deleted items are left out."""
+    """Write the catalogue, as `import items` reads it. A deleted item keeps only its id and that mark."""
     from matchtree.files.exports import item_frames
 
     _export("items", file, load_settings(redis_url=redis_url, data_dir=data_dir), item_frames)

@@ -12,7 +12,7 @@ from matchtree.store.log import EventLog
 from matchtree.store.registry import Registry
 
 _EVENT_COLUMNS = ("user_id", "item_id", "type", "timestamp", "event_id", "tags", "context", "request_id")
-_ITEM_COLUMNS = ("item_id", "title", "categories", "tags", "labels", "image_url", "available")
+_ITEM_COLUMNS = ("item_id", "title", "categories", "tags", "labels", "image_url", "available", "deleted")
 _VECTORS_AT_ONCE = 50_000
 
 
@@ -35,7 +35,7 @@ def event_table(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def item_frames(settings: Settings) -> Iterator[pl.DataFrame]:
-    yield item_table(_item_rows(settings).filter(~pl.col("deleted")))
+    yield item_table(_item_rows(settings))
 
 
 def item_table(items: pl.DataFrame) -> pl.DataFrame:

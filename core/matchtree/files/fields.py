@@ -11,6 +11,13 @@ from matchtree.files.times import TimeColumn
 Reader = Callable[[Sequence[Any]], Any]
 """Gives None where the row's cells hold nothing."""
 
+_CONVERSIONS = {
+    "context": as_map,
+    "labels": as_map,
+    "available": as_flag,
+    "deleted": as_flag,
+    "value": as_number,
+}
 _MAY_BE_EMPTY_TEXT = ("title", "image_url")
 
 
@@ -46,8 +53,7 @@ class Fields:
             return self._read_time
         if field in ("categories", "tags") or field.startswith("labels."):
             return self._list_reader(places)
-        convert = {"context": as_map, "labels": as_map, "available": as_flag, "value": as_number}
-        return self._cell_reader(places[0], convert.get(field, as_text), field in _MAY_BE_EMPTY_TEXT)
+        return self._cell_reader(places[0], _CONVERSIONS.get(field, as_text), field in _MAY_BE_EMPTY_TEXT)
 
     def _cell_reader(self, place: int, convert: Callable[[Any], Any], may_be_empty: bool = False) -> Reader:
         value_of = self._table.value_of

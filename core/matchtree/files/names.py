@@ -67,6 +67,7 @@ _ITEM_NAMES = {
     "labels.market": ["market", "markets"],
     "image_url": _each("image picture img thumbnail photo poster cover", "url link src -"),
     "available": ["available", "isavailable", "availability", "instock", "active", "isactive"],
+    "deleted": ["deleted"],
 }
 
 NAMES: dict[Kind, dict[str, list[str]]] = {"events": _EVENT_NAMES, "tags": _EVENT_NAMES, "items": _ITEM_NAMES}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from matchtree.errors import InvalidInputError
 from matchtree.events import MAX_NAME_LENGTH, Event, Item
@@ -22,6 +22,7 @@ from matchtree.files.reading import open_table
 from matchtree.files.table import ImportOptions, Kind, Table
 from matchtree.files.times import TimeColumn
 
+_FLAG: TypeAdapter[bool | None] = TypeAdapter(bool | None)
 _SAMPLE_ROWS = 1000
 _ROWS_PER_REPORT = 10_000
 _ODD_IDS = {
@@ -36,6 +37,12 @@ class Rejected:
     line: int
     reason: str
     cells: Sequence[Any]
+
+
+class Deletion(Item):
+    """Only a file says so in a row; HTTP has DELETE."""
+
+    deleted: bool
 
 
 class Source:
@@ -86,6 +93,8 @@ class Source:
             if fields.get(field) in (None, []):
                 raise ValueError(f"{field}: is empty")
         if self.kind == "items":
+            if _FLAG.validate_python(fields.pop("deleted", None)):
+                return Deletion(item_id=fields["item_id"], deleted=True)
             return Item.model_validate(fields)
         if (value := fields.pop("value", None)) is not None and value < self._options.min_value:
             return None
