@@ -35,25 +35,26 @@ WARM_UP = 5
 
 
 def step_times(dataset, scorer, preset, steps):
-    """Milliseconds for a step, and for a step's share of preparing a shard, which reads every item."""
+    """CPU milliseconds for a step, and for a step's share of preparing a shard, which reads every item."""
     torch.manual_seed(0)
     rng, timeline = np.random.default_rng(0), dataset.timeline
     # So few epochs keep the distilled recipe's teacher short. How much it knows changes no step's work.
     learner = LEARNERS[scorer](dataset, Settings(scorer=scorer, preset=preset, epochs=1e-4), rng)
     learner.use_tree(category_tree(dataset.catalogue.categories.rows, learner.plan.branching, rng), timeline)
     next(learner.batches(timeline))
-    batches, started = learner.batches(timeline), time.perf_counter()
+    batches, started = learner.batches(timeline), time.process_time()
     next(batches)
-    preparing = (time.perf_counter() - started) / learner.plan.steps_for(timeline.target_counts)
+    preparing = (time.process_time() - started) / learner.plan.steps_for(timeline.target_counts)
     ends = []
     for _ in range(WARM_UP + steps):
         learner.step(next(batches), 1.0)
-        ends.append(time.perf_counter())
+        ends.append(time.process_time())
     return 1000 * np.median(np.diff(ends)[-steps:]), 1000 * preparing
 
 
 def compare_steps(options):
-    print(f"{options.events:,} events, spread evenly over the items; {torch.get_num_threads()} threads\n")
+    torch.set_num_threads(1)
+    print(f"{options.events:,} generated events, spread evenly over the items; CPU time on one thread\n")
     print(
         "| Scorer | Preset | Items | Step, ms | Share of preparing, ms | Their sum, over the first size's |"
     )
