@@ -12,27 +12,20 @@ import faiss
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.speed.sides import BRANCHING, layout_of, node_vectors
+from benchmarks.speed.vectors import WIDTH, K, generated
 from matchtree.records import ItemRecord
 from matchtree.retrieval.arrays import ranked, unit
+from matchtree.retrieval.compiled.search import CompiledSearch
 from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import CatalogueFilter, Filters, Sieve
 from matchtree.retrieval.live.selection import Query, select
-from matchtree_trainer.tree_learning import clustered_tree
+from matchtree.retrieval.scorers.sequence import SequenceScorer
+from matchtree_trainer.kmeans_tree import kmeans_tree
 
-K, WIDTH, USERS, BRANCHING = 200, 64, 200, 8
 SHARES = (1, 0.5, 0.05, 0.001)
 PROBES = 32
-
-
-def generate(items, rng):
-    """Items and users from three nested levels of clusters, with log-normal item norms."""
-    centres = np.zeros((1, WIDTH), np.float32)
-    for count, spread in ((50, 1.0), (20_000, 0.7), (items + USERS, 0.7)):
-        centres = centres[rng.integers(len(centres), size=count)]
-        centres += spread * rng.standard_normal((count, WIDTH), np.float32)
-    norms = rng.lognormal(0, 0.1, (items, 1)).astype(np.float32)
-    return unit(centres[:items]) * norms, unit(centres[items:])
 
 
 def measure(find, users, exact):
@@ -54,7 +47,8 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng = np.random.default_rng(arguments.seed)
-    vectors, users = generate(arguments.items, rng)
+    data = generated(arguments.items, rng)
+    vectors, users = data.items, data.users[:200]
     draws = rng.random(len(vectors))
     catalogue = Catalogue().with_items(
         [
@@ -62,8 +56,9 @@ def main():
             for n, draw in enumerate(draws.tolist())
         ]
     )
-    tree = clustered_tree(unit(vectors), BRANCHING, rng)
-    levels, sieve = [*tree.means(vectors, np.ones(len(vectors))), vectors], Sieve(tree, catalogue)
+    tree = kmeans_tree(unit(vectors), BRANCHING, rng)
+    levels, sieve = node_vectors(tree, vectors), Sieve(tree, catalogue)
+    layout = layout_of(tree, levels)
     index = faiss.index_factory(
         WIDTH, f"IVF{2 * round(len(vectors) ** 0.5)},Flat", faiss.METRIC_INNER_PRODUCT
     )
@@ -83,7 +78,8 @@ def main():
         parameters = faiss.SearchParametersIVF(nprobe=PROBES, sel=selector)
 
         def ours(user, query=query):
-            return select(catalogue, sieve, query, inner_products(levels, user)).items
+            score, compiled = inner_products(levels, user), CompiledSearch(layout, user)
+            return select(catalogue, sieve, query, score, taper=SequenceScorer.taper, compiled=compiled).items
 
         def theirs(user, parameters=parameters):
             return index.search(user[None], K, params=parameters)[1][0]

@@ -13,6 +13,7 @@ from matchtree.retrieval.scorers.sequence import SequenceScorer
 from matchtree.retrieval.signals.rates import Rates, SignalWeights
 from matchtree.retrieval.vocabulary import Vocabulary
 from matchtree.retrieval.weights import frozen_with, weights_of
+from matchtree.store.archive import catch_up
 from matchtree.store.registry import Registry
 from matchtree.versions import Version
 from matchtree_trainer.kmeans_tree import kmeans_tree
@@ -57,3 +58,5 @@ def fill(settings, tree, rng):
     ]
     for start in range(0, max(len(items), len(events)), MAX_BATCH):
         store_rows(settings, events[start : start + MAX_BATCH], items[start : start + MAX_BATCH])
+        if start % (10 * MAX_BATCH) == 0:
+            catch_up(settings)

@@ -36,8 +36,9 @@ def build(settings: Settings) -> Part:
     # A full collection would walk all of torch, and the catalogue's list of ids, while requests wait.
     gc.freeze()
 
+    registry_pause = 2 if settings.data_url else 0.25  # A bucket bills each look.
+
     async def report() -> None:
-        await tally.flush()
         await asyncio.to_thread(report_models, serving)
 
     @asynccontextmanager
@@ -50,8 +51,9 @@ def build(settings: Settings) -> Part:
             async with asyncio.TaskGroup() as jobs:
                 jobs.create_task(_repeat(serving.follow_items, stopping, 0.2))
                 jobs.create_task(_repeat(serving.follow_activity, stopping, 0.2, rest=3))
-                jobs.create_task(_repeat(serving.follow_registry, stopping, 0.25))
-                jobs.create_task(_repeat(report, stopping, 2))
+                jobs.create_task(_repeat(serving.follow_registry, stopping, registry_pause))
+                jobs.create_task(_repeat(report, stopping, 8 * registry_pause))
+                jobs.create_task(_repeat(tally.flush, stopping, 2))
                 try:
                     yield
                 finally:

@@ -19,6 +19,7 @@ from matchtree.store.experiments import ServedTally
 from matchtree.store.live import LiveStore
 from matchtree.web.metrics import STAGE_SECONDS
 from matchtree_service.batching import Batcher
+from matchtree_service.query_route import QueryRoute
 from matchtree_service.replies import candidates_reply
 from matchtree_service.schemas import (
     Candidates,
@@ -37,7 +38,7 @@ _HISTORY, _SEARCH, _REPLY = (STAGE_SECONDS.labels(stage) for stage in ("history"
 def candidates_router(
     settings: Settings, store: LiveStore, serving: Serving, tally: ServedTally
 ) -> APIRouter:
-    router = APIRouter(prefix="/v1/candidates", tags=["candidates"])
+    router = APIRouter(prefix="/v1/candidates", tags=["candidates"], route_class=QueryRoute)
     batcher = Batcher(settings.batch_limit)
 
     async def answer(
