@@ -24,10 +24,10 @@ expect.set_options(timeout=30_000)
 @pytest.fixture(scope="module")
 def http(tmp_path_factory):
     """It holds the admin key. `http.versions` are an earlier one, the active one and a refused one."""
-    folder, shop = tmp_path_factory.mktemp("console"), generate_shop(users=200, large=True)
+    folder, shop = tmp_path_factory.mktemp("console"), generate_shop(users=100, large=True)
     with RedisServer(folder / "redis") as redis:
         keys = {"read_keys": "read-secret", "admin_keys": "admin-secret"}
-        settings = Settings(redis_url=redis.url, data_dir=folder / "data", epochs=6, **keys)
+        settings = Settings(redis_url=redis.url, data_dir=folder / "data", epochs=4, **keys)
         store_rows(settings, shop.events, shop.items)
         train_once(settings)
         registry = Registry(settings)

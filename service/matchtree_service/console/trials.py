@@ -47,7 +47,8 @@ def trials_router(settings: Settings, store: LiveStore, serving: Serving) -> API
         def search() -> tuple[Answer, dict[str, Any] | None]:
             if trial.tags is not None:
                 return recommender.for_tags(query, trial.tags), None
-            return recommender.for_user(query), recommender.tree and draw_search(recommender.tree, query)
+            tree = recommender.tree
+            return recommender.for_user(query), draw_search(tree, query) if tree else None
 
         answer, drawing = await asyncio.to_thread(search)
         candidates = candidate_rows(recommender, query, answer)

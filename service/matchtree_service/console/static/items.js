@@ -22,7 +22,7 @@ export const categoriesOf = ({ categories }) =>
 
 /** Neighbours in the list lie a golden angle apart, so that a shop's main categories differ well. */
 export function colourCategories(names) {
-  for (const name of names) if (!hues.has(familyOf(name))) hues.set(familyOf(name), (hues.size * 137.5 + 20) % 360);
+  for (const name of names) if (!hues.has(familyOf(name))) hues.set(familyOf(name), (hues.size * 137.5 + 255) % 360);
 }
 
 const familyOf = (category) => category.split("/")[0];
