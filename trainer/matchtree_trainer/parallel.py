@@ -101,7 +101,7 @@ def average_rows(rows: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
     union, places = torch.unique(torch.cat(_gathered(rows, counts)), return_inverse=True)
     total = gradient.new_zeros(len(union), gradient.shape[1])
     # One process at a time, so that the sums round alike in all of them, also on a card.
-    for own_places, part in zip(places.split(counts), _gathered(gradient, counts), strict=True):
+    for own_places, part in zip(torch.split(places, counts), _gathered(gradient, counts), strict=True):
         total.index_add_(0, own_places, part, alpha=1 / team.size)
     return union, total
 

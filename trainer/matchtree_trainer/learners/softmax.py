@@ -20,7 +20,7 @@ class Level:
     """The nodes that have any. An item that nobody has met was not passed over, so it is no negative."""
 
     @classmethod
-    def of(cls, counts: Floats) -> Self:
+    def of(cls, counts: Ints | Floats) -> Self:
         return cls(counts / counts.sum(), np.flatnonzero(counts))
 
     def sample(self, targets: Ints, extra: int, rng: np.random.Generator) -> tuple[Ints, Floats]:
