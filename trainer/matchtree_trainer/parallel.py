@@ -88,7 +88,8 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
     gradients = [each.grad for each in parameters if each.grad is not None]
     flat = torch.cat([each.flatten() for each in gradients]) / team.size
     _together(distributed.all_reduce, flat)
-    for gradient, mean in zip(gradients, flat.split([each.numel() for each in gradients]), strict=True):
+    means = torch.split(flat, [each.numel() for each in gradients])
+    for gradient, mean in zip(gradients, means, strict=True):
         gradient.copy_(mean.view_as(gradient))
 
 
