@@ -42,8 +42,9 @@ def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(monkeypatch):
         overlaps.append([np.isin(ours, theirs).mean() for ours, theirs in pairs])
     assert len(answered) == 40 and all(answered)
     assert np.mean(overlaps, axis=0).min() > 0.97
-    # Saved, loaded or changed, every index must use the code that the warm-up compiled.
-    assert len(kernel.descend.signatures) == 1
+    # Saved, loaded or changed, every index of one width must use the code that the warm-up compiled.
+    widths = [layout[2].dtype.size for layout, *_ in kernel.descend.signatures]
+    assert len(widths) == len(set(widths))
 
 
 @quickly

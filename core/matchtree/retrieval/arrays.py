@@ -29,6 +29,8 @@ def best(scores: Floats, count: int) -> Ints:
 
 def ranked(scores: Floats, count: int) -> Ints:
     """Positions of the `count` highest scores, best first."""
+    if len(scores) < 2 * count:
+        return (-scores).argsort()[:count]
     top = best(scores, count)
     return top[np.argsort(-scores[top])]
 

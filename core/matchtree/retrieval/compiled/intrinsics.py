@@ -9,55 +9,62 @@ from numba.extending import intrinsic
 
 from matchtree.retrieval.compiled.codes import LANES
 
+CACHE_LINE = 64
 _I32 = ir.IntType(32)
 
 # Not all of fastmath: a damaged model's NaN must reach the list, and never become an index.
 compiled = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", cache=True)
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    return builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+def _bytes_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    element = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(element, cgutils.voidptr_t)
+
+
+def _size_of(context: Any, kind: Any) -> int:
+    size: int = context.get_abi_sizeof(context.get_data_type(kind.dtype))
+    return size
 
 
 @intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Starts to load the cache line of a contiguous array's flat `index`, which may be out of bounds."""
+    """Starts to load the element at a contiguous array's flat `index`, which may be out of bounds."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, array, *arguments), cgutils.voidptr_t)
+        start = _bytes_at(context, builder, array, *arguments)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _I32(0), _I32(3), _I32(1)])  # For reading, into every cache, data.
+        for offset in range(0, _size_of(context, array), CACHE_LINE):
+            # For reading, into every cache, as data.
+            builder.call(function, [builder.gep(start, [_I32(offset)]), _I32(0), _I32(3), _I32(1)])
 
     return types.void(array, types.intp), generate
 
 
 @intrinsic
-def dot(typing: Any, digits: Any, start: Any, query: Any, blocks: Any) -> Any:
-    """The product of int8 `digits`, from a flat `start`, and an int16 `query`, over `blocks` of LANES."""
+def dot(typing: Any, rows: Any, row: Any, query: Any) -> Any:
+    """The product of one of the int8 `rows` and an int16 `query`. The rows' type says how wide they are."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def widened(kind: Any, array: Any, index: Any) -> Any:
-            lanes = ir.VectorType(ir.IntType(kind.dtype.bitwidth), LANES)
-            address = builder.bitcast(_address(context, builder, kind, array, index), lanes.as_pointer())
-            return builder.sext(builder.load(address, align=1), ir.VectorType(_I32, LANES))
+        def widened(start: Any, bits: int, block: int) -> Any:
+            blocks = builder.bitcast(start, ir.VectorType(ir.IntType(bits), LANES).as_pointer())
+            values = builder.load(builder.gep(blocks, [_I32(block)]), align=1)
+            return builder.sext(values, ir.VectorType(_I32, LANES))
 
+        left = _bytes_at(context, builder, rows, *arguments[:2])
+        right = _bytes_at(context, builder, query, arguments[2], _I32(0))
         half = ir.VectorType(_I32, LANES // 2)
-        total = cgutils.alloca_once(builder, half)
-        builder.store(half(None), total)
-        with cgutils.for_range(builder, arguments[3]) as loop:
-            offset = builder.mul(loop.index, loop.index.type(LANES))
-            products = builder.mul(
-                widened(digits, arguments[0], builder.add(arguments[1], offset)),
-                widened(query, arguments[2], offset),
-            )
+        total = half(None)
+        for block in range(_size_of(context, rows) // LANES):
+            products = builder.mul(widened(left, 8, block), widened(right, 16, block))
             # Adding neighbours is the shape that processors have one instruction for.
-            pairs = [
-                builder.shuffle_vector(products, products, half(list(range(n, LANES, 2)))) for n in (0, 1)
-            ]
-            builder.store(builder.add(builder.load(total), builder.add(*pairs)), total)
+            even, odd = (
+                builder.shuffle_vector(products, products, half(list(range(first, LANES, 2))))
+                for first in (0, 1)
+            )
+            total = builder.add(total, builder.add(even, odd))
         name = f"llvm.vector.reduce.add.v{LANES // 2}i32"
         reduce = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_I32, [half]), name)
-        return builder.call(reduce, [builder.load(total)])
+        return builder.call(reduce, [total])
 
-    return types.int32(digits, types.intp, query, types.intp), generate
+    return types.int32(rows, types.intp, query), generate

@@ -1,22 +1,21 @@
 """The whole descent in one function, which holds no GIL.
 
-At a million items its time goes to waiting for memory, so it asks for each node before it needs it.
+At a million items its time goes to waiting for memory, so it asks for each node before it needs it. Indices are
+cast to unsigned, which spares the check for a negative one.
 """
 
 import numpy as np
 
 from matchtree.retrieval.arrays import Floats, Ints, Mask
-from matchtree.retrieval.compiled.codes import LANES
-from matchtree.retrieval.compiled.intrinsics import compiled, dot, prefetch
+from matchtree.retrieval.compiled.intrinsics import CACHE_LINE, compiled, dot, prefetch
 from matchtree.retrieval.compiled.layout import NODE, Layout, SlotTerms
 
 _AHEAD = 32
 """Nodes between the one being fetched and the one being scored."""
 _BINS = 1024
-_LINE = 64
 _QUERY_STEPS = 4095
 """Fine enough to add no error that counts, and coarse enough that no sum overflows 32 bits."""
-_NODES_A_LINE = _LINE // NODE.itemsize
+_NODES_A_LINE = CACHE_LINE // NODE.itemsize
 
 
 @compiled
@@ -31,7 +30,7 @@ def descend(
 ) -> tuple[Ints, Floats, Ints, Ints]:
     """The best items by their codes, with exact scores; then the levels' beams, joined, and their sizes."""
     step = max(np.abs(user).max(), 1e-30) / _QUERY_STEPS
-    query = np.zeros(layout.digits.shape[1], np.int16)
+    query = np.zeros(layout.digits.itemsize, np.int16)
     for column in range(len(user)):
         query[column] = np.rint(user[column] / step)
 
@@ -60,8 +59,10 @@ def _children(
 ) -> tuple[Ints, Floats]:
     """The open children of a beam, and their scores."""
     nodes, families, digits = layout.nodes, layout.families, layout.digits
-    width, total = digits.shape[1], 0
+    total = 0
     _, _, trend, affinity, categories = terms
+    for parent in beam:
+        prefetch(families, 2 * parent)
     for parent in beam:
         first, end = families[parent, 0], families[parent, 1]
         total += end - first
@@ -76,16 +77,14 @@ def _children(
     slots, count = np.empty(total, np.int32), 0
     for parent in beam:
         for slot in range(families[parent, 0], families[parent, 1]):
-            slots[count] = slot
+            slots[np.uint32(count)] = slot
             count += open_slots[np.uint32(slot)]
 
     scores = np.empty(count, np.float32)
     for place in range(count):
-        ahead = nodes[np.uint32(slots[np.uint32(min(place + _AHEAD, count - 1))])].row * width
-        for byte in range(0, width, _LINE):
-            prefetch(digits, ahead + byte)
+        prefetch(digits, nodes[np.uint32(slots[np.uint32(min(place + _AHEAD, count - 1))])].row)
         node = nodes[np.uint32(slots[place])]
-        product = np.float32(dot(digits, node.row * width, query, width // LANES))
+        product = np.float32(dot(digits, node.row, query))
         scores[place] = product * step * node.step + node.bias
     _add_terms(slots[:count], scores, terms, leaves)
     return slots, scores
@@ -137,7 +136,7 @@ def _keep_best(slots: Ints, scores: Floats, wanted: int) -> int:
     kept = on_edge = 0
     for place in range(count):
         slot = slots[place]
-        slots[kept] = slot
+        slots[np.uint32(kept)] = slot
         kept += bins[place] > cut
         if bins[place] == cut:
             edge[on_edge], edge_scores[on_edge] = slot, scores[place]
@@ -165,7 +164,7 @@ def _rescored(
     scores, width = np.empty(count, np.float32), len(user)
     for place in range(count):
         ahead = layout.stand_ins[items[min(place + _AHEAD // 4, count - 1)]] * width
-        for column in range(0, width, _LINE // 4):
+        for column in range(0, width, CACHE_LINE // 4):
             prefetch(vectors, ahead + column)
         row, total = np.uint32(layout.stand_ins[items[place]]), np.float32(0)
         for column in range(width):

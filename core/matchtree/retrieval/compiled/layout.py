@@ -20,7 +20,7 @@ class Layout(NamedTuple):
 
     nodes: NDArray[Any]  # (S,) of NODE
     families: Ints  # (inner slots + 1, 2) the children's first slot, and their end; the root's come last
-    digits: Ints
+    digits: NDArray[Any]  # (rows,) each a record of D digits, so that the kernel is compiled for that width
     item_vectors: Floats
     stand_ins: Ints  # (N,) rows of `item_vectors`
 
@@ -54,8 +54,8 @@ class Products:
         nodes["row"] = np.concatenate([np.arange(inner), item_rows[stand_ins[nodes["index"][inner:]]]])
         nodes["step"] = self.codes.steps[nodes["row"]]
         nodes["bias"] = tree.by_slot([*self.biases[:-1], self.biases[-1][stand_ins] - handicaps])
-        digits, vectors = read_only(self.codes.digits), read_only(self.item_vectors)
-        return Layout(nodes, _families(tree), digits, vectors, stand_ins)
+        digits = read_only(self.codes.digits).view([("digits", np.int8, self.codes.digits.shape[1:])])[:, 0]
+        return Layout(nodes, _families(tree), digits, read_only(self.item_vectors), stand_ins)
 
 
 def _families(tree: Tree) -> Ints:
