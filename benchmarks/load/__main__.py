@@ -43,6 +43,7 @@ def swap(http, registry, version):
 
 
 def under_load(settings, http, versions):
+    psutil.cpu_times_percent()
     port = free_port()
     command = [
         sys.executable,
@@ -54,7 +55,9 @@ def under_load(settings, http, versions):
     ]
     with started(command, environment(settings)) as process, client_of(process, port) as bare:
         ours, theirs = np.median([(peak(http), peak(bare)) for _ in range(ROUNDS)], axis=0)
+        floor = load(port, shop.USERS, 4 * SECONDS, theirs / 2)[1]
     print(f"Peak: {ours:,.0f} requests a second; the bare route {theirs:,.0f} ({ours / theirs:.0%})")
+    print("The bare route at half its peak:", latencies(floor))
     port = http.base_url.port
     print("At half the peak:", latencies(load(port, shop.USERS, 4 * SECONDS, ours / 2)[1]), flush=True)
 
@@ -68,6 +71,7 @@ def under_load(settings, http, versions):
             during.append(seconds[(began <= due) & (due <= ended)])
             durations.append(ended - began)
     print(f"The same, only while swapping ({np.mean(durations):.1f} s each):", latencies(np.hstack(during)))
+    print(f"A virtual machine's host took {psutil.cpu_times_percent().steal:.0f}% of the CPU time meanwhile")
 
 
 def processes(http):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from matchtree.errors import DamagedModelError, InvalidInputError
 from matchtree.records import Watermark
 from matchtree.retrieval.model import TreeModel
 from matchtree.retrieval.tags.bundle import TagBundle
+from matchtree.retrieval.vocabulary import Vocabulary
 from matchtree.store.model_files import Arrays
 from matchtree.store.registry import ModelPart, Registry
 
@@ -22,11 +22,11 @@ class Version:
     watermarks: dict[str, Watermark] = field(default_factory=dict)
     """How far into the log each part was trained. A part that the gate kept on is older than its version."""
 
-    def item_ids(self) -> Iterator[str]:
+    def items_missing_from(self, known: Vocabulary) -> Iterator[str]:
         if self.tree:
-            yield from chain.from_iterable(self.tree.vocabularies.items.pieces())
+            yield from self.tree.vocabularies.items.missing_from(known)
         if self.tags:
-            yield from self.tags.items.ids
+            yield from self.tags.items.missing_from(known)
 
     def parts(self) -> dict[str, ModelPart]:
         models = {"tree": self.tree, "tags": self.tags}

@@ -150,7 +150,9 @@ class Serving:
         await self.follow_items()
         async with self._changing:
             known = self._catalogue.size
-            await self._change(lambda catalogue: catalogue.with_ids(loaded.item_ids()))
+            await self._change(
+                lambda catalogue: catalogue.with_ids(loaded.items_missing_from(catalogue.items))
+            )
         if self._catalogue.size > 2 * known and not self._outage:
             logger.error(
                 "Redis lacks most of the model's items, so deleted and unavailable ones may be offered. "

@@ -1,6 +1,5 @@
 """The fast forms of the paper's networks against the plain modules, and those against the paper."""
 
-
 import numpy as np
 import pytest
 import torch

@@ -14,6 +14,7 @@ from matchtree.records import UserRecord, tag_key
 from matchtree.retrieval.live.popular_index import PopularIndex
 from matchtree.retrieval.live.recommender import Answer, Recommender
 from matchtree.retrieval.live.selection import Query
+from matchtree.retrieval.vocabulary import Vocabulary
 from matchtree.settings.serving import ServingSettings
 from matchtree.store.experiments import new_request_id
 from matchtree_service.candidates import with_visits
@@ -27,7 +28,7 @@ class Model:
     def __init__(self, fitted: saving.Fitted, version: str | None = None) -> None:
         self._fitted, self._version = fitted, version
         models = fitted.version
-        popular = PopularIndex.of(fitted.shop.catalogue(models.item_ids()))
+        popular = PopularIndex.of(fitted.shop.catalogue(models.items_missing_from(Vocabulary())))
         self._recommender = Recommender.of(version or "", popular, models.tree, models.tags)
 
     @property

@@ -105,8 +105,7 @@ class Catalogue:
         return np.union1d(np.array(by_users, np.int64), self.tags.rows.differing_rows(before.tags.rows))
 
     def with_ids(self, item_ids: Iterable[str]) -> Self:
-        for item_id in item_ids:
-            self.items.add(item_id)
+        self.items.add_all(item_ids)
         size = len(self.items)
         if size == self.size:
             return self

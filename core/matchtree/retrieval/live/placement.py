@@ -40,10 +40,9 @@ class Placement:
 
     @classmethod
     def of(cls, model: TreeModel, catalogue: Catalogue) -> "Placement":
-        trained, start = np.full(catalogue.size + 1, -1), 0  # Items that it lacks land on the spare place.
-        for piece in model.vocabularies.items.pieces():
-            trained[catalogue.indices(piece)] = np.arange(start, start := start + len(piece))
-        trained = trained[:-1]
+        items, trained = model.vocabularies.items.indices_in(catalogue.items), np.full(catalogue.size, -1)
+        listed = np.flatnonzero((items >= 0) & (items < catalogue.size))
+        trained[items[listed]] = listed
         placement = cls(trained, trained, np.zeros(len(trained), np.float32), trained)
         return placement._placing(np.flatnonzero(trained < 0), model, catalogue)
 

@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from matchtree.records import DAY_MS
-from matchtree.retrieval.arrays import Floats, Ints, distinct
+from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.compiled.intrinsics import compiled
 from matchtree.retrieval.signals.calendar import Calendar
 
 _HALF_LIVES = np.array([1.0, 14.0, 90.0], np.float32)
@@ -27,12 +28,8 @@ class Habits:
 
     def by_category(self, categories: Ints) -> tuple[Ints, Floats]:
         """Given each item's categories (N, width), the user's categories (C,) and their features (C, F)."""
-        rows = categories[self.items]
-        events, columns = np.nonzero(rows >= 0)
-        named = rows[events, columns]
-        own = distinct(named)
-        counts = np.zeros((len(own), CATEGORY_FEATURES), np.float32)
-        np.add.at(counts, own.searchsorted(named), self._decay[events])
+        rows = categories.take(self.items, axis=0).astype(np.int32, copy=False)
+        own, counts = _summed_by_category(rows, self._decay)
         return own, np.log1p(counts)
 
     def by_item(self) -> tuple[Ints, Floats]:
@@ -64,3 +61,20 @@ class Habits:
     def _decay(self) -> Floats:
         decay: Floats = np.exp2(self._ages[:, None] / -_HALF_LIVES)
         return decay
+
+
+@compiled
+def _summed_by_category(categories: Ints, values: Floats) -> tuple[Ints, Floats]:
+    """From each event's categories (T, width) and values (T, F): the categories, as met, and their sums."""
+    places, own = np.full(categories.max() + 2, -1, np.int32), np.empty(categories.size, np.int64)
+    sums, count = np.zeros((categories.size, values.shape[1]), np.float32), 0
+    for event in range(len(categories)):
+        for category in categories[event]:
+            if category < 0:
+                continue
+            if places[category] < 0:
+                places[category], own[count] = count, category
+                count += 1
+            for feature in range(values.shape[1]):
+                sums[places[category], feature] += values[event, feature]
+    return own[:count], sums[:count]
