@@ -1,13 +1,16 @@
 """How the kernels are compiled, and two things that Numba has no words for, in LLVM's portable terms."""
 
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import extending, njit, types
+from numba.core.cgutils import voidptr_t
 
 from matchtree.retrieval.compiled.codes import LANES
+
+# Its stub does not know that callers leave out the first argument.
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 CACHE_LINE = 64
 _I32 = ir.IntType(32)
@@ -18,7 +21,7 @@ compiled = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model
 
 def _bytes_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
     element = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-    return builder.bitcast(element, cgutils.voidptr_t)
+    return builder.bitcast(element, voidptr_t)
 
 
 def _size_of(context: Any, kind: Any) -> int:
@@ -26,14 +29,14 @@ def _size_of(context: Any, kind: Any) -> int:
     return size
 
 
-@intrinsic
+@_intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Starts to load the element at a contiguous array's flat `index`, which may be out of bounds."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         start = _bytes_at(context, builder, array, *arguments)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, _I32, _I32, _I32])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
         for offset in range(0, _size_of(context, array), CACHE_LINE):
             # For reading, into every cache, as data.
             builder.call(function, [builder.gep(start, [_I32(offset)]), _I32(0), _I32(3), _I32(1)])
@@ -41,7 +44,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-@intrinsic
+@_intrinsic
 def dot(typing: Any, rows: Any, row: Any, query: Any) -> Any:
     """The product of one of the int8 `rows` and an int16 `query`. The rows' type says how wide they are."""
 
@@ -64,7 +67,7 @@ def dot(typing: Any, rows: Any, row: Any, query: Any) -> Any:
             )
             total = builder.add(total, builder.add(even, odd))
         name = f"llvm.vector.reduce.add.v{LANES // 2}i32"
-        reduce = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_I32, [half]), name)
+        reduce = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(_I32, [half]))
         return builder.call(reduce, [total])
 
     return types.int32(rows, types.intp, query), generate

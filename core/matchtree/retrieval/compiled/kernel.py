@@ -1,7 +1,7 @@
 """The whole descent in one function, which holds no GIL.
 
-At a million items its time goes to waiting for memory, so it asks for each node before it needs it. Indices are
-cast to unsigned, which spares the check for a negative one.
+At a million items its time goes to waiting for memory, so it asks for each node before it needs it. Indices
+are cast to unsigned, which spares the check for a negative one.
 """
 
 import numpy as np
@@ -55,7 +55,13 @@ def descend(
 
 @compiled
 def _children(
-    layout: Layout, beam: Ints, query: Ints, step: float, terms: SlotTerms, open_slots: Mask, leaves: bool
+    layout: Layout,
+    beam: Ints,
+    query: Ints,
+    step: np.float32,
+    terms: SlotTerms,
+    open_slots: Mask,
+    leaves: bool,
 ) -> tuple[Ints, Floats]:
     """The open children of a beam, and their scores."""
     nodes, families, digits = layout.nodes, layout.families, layout.digits

@@ -64,7 +64,7 @@ class Recommender:
 
     def batched_on(self, device: str) -> Self:
         """With a copy of the tree model on the device, where `for_users` searches."""
-        return replace(self, batched=self.tree and BatchedSearch(self.tree.model, device))
+        return replace(self, batched=BatchedSearch(self.tree.model, device) if self.tree else None)
 
     def batches(self, query: Query) -> bool:
         return self.batched is not None and self.batched.takes(query)
