@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.speed import sides, vectors
 from benchmarks.speed.plot import plot
+from matchtree.retrieval.live.selection import Query
 
 TARGET = 0.9
 TUNING, TESTING = slice(0, None, 2), slice(1, None, 2)
@@ -84,11 +85,13 @@ def tuned(data, name, builds):
     return best
 
 
-def compare(data, most_for_hnsw):
-    builders = sides.builders(data.items, most_for_hnsw)
+def compare(data, most_tuned):
+    builders = sides.builders(data.items, most_tuned)
     found = [tuned(data, name, builds) for name, builds in builders.items() if builds]
     # The sides take turns, and each point keeps its middle time, so a busy moment costs no side alone.
     rounds = [[curve(data, TESTING, side.searches, 0.98) for side in found] for _ in range(3)]
+    setting = f"beam {Query().beam}"
+    default = measured(data, TESTING, setting, found[0].searches[setting])
     for side, curves in zip(found, zip(*rounds, strict=True), strict=True):
         side.curve = [sorted(points, key=lambda point: point.ms)[1] for points in zip(*curves, strict=False)]
         side.searches = None
@@ -99,22 +102,23 @@ def compare(data, most_for_hnsw):
         ratio = point.ms / at_target(found[0].curve).ms
         figures = f"{point.ms:.3f} | {ratio:.1f} | {side.build_s:.1f} | {side.megabytes:,.0f}"
         print(f"| {side.name} | {figures} | {point.setting} |", flush=True)
+    print(f"\nAt the default {setting}: overlap {default.overlap:.3f} in {default.ms:.3f} ms", flush=True)
     return found
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--items", type=int, nargs="*", default=[10**4, 10**5, 10**6, 10**7])
-    parser.add_argument("--trained-on", type=Path, nargs="*", default=[], help="CSV files: user, item, ...")
-    parser.add_argument("--most-for-hnsw", type=int, default=10**6, help="larger graphs take hours to build")
+    parser.add_argument("--trained-on", type=Path, nargs="*", default=[], help="files of events")
+    parser.add_argument("--most-tuned", type=int, default=10**6, help="above it: one build a side, no HNSW")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng, results = np.random.default_rng(arguments.seed), {}
-    sources = [(vectors.generated, each) for each in arguments.items]
-    for make, source in sources + [(vectors.trained, each) for each in arguments.trained_on]:
+    sources = [(vectors.trained, each) for each in arguments.trained_on]
+    for make, source in sources + [(vectors.generated, each) for each in arguments.items]:
         data = make(source, rng)
-        results[data.name] = compare(data, arguments.most_for_hnsw)
+        results[data.name] = compare(data, arguments.most_tuned)
         if arguments.plot:
             plot(results, arguments.plot)
 

@@ -30,8 +30,8 @@ class Index:
 
 
 def ladder(first, last):
-    """Whole numbers that rise by about a tenth."""
-    return sorted({round(first * 1.1**step) for step in range(int(np.log(last / first) / np.log(1.1)) + 1)})
+    """Whole numbers that double in three steps."""
+    return sorted({round(first * 2 ** (step / 3)) for step in range(int(3 * np.log2(last / first)) + 1)})
 
 
 def node_vectors(tree, items):
@@ -95,22 +95,23 @@ def fast_scan(lists, codes, items):
             )
             for count in ladder(1, lists)
         }
-        for factor in (1, 1.5, 2, 4)
+        for factor in (1.25, 2, 4, 8)
     ]
-    return _faiss(f"IVF{lists},PQ{codes}x4fs,RFlat", items, series, 40 * lists)
+    return _faiss(f"IVF{lists},{codes},RFlat", items, series, 40 * lists)
 
 
-def builders(items, most_for_hnsw):
-    """By side, every build that is tried."""
+def builders(items, most_tuned):
+    """By side, every build that is tried. Past `most_tuned` items there is one, and none for HNSW."""
     count, width = items.shape
     root = 2 ** round(np.log2(count) / 2)
-    lists = [each for each in (root, 2 * root, 4 * root, 8 * root) if 40 * each <= count and each <= 16384]
+    lists = [each for each in (root, 2 * root, 4 * root, 8 * root) if 40 * each <= count]
+    codes = [f"PQ{width}x4fs", f"PQ{width // 2}x4fs", f"PQ{width // 2}x4fsr"]
+    if count > most_tuned:
+        lists, codes = [2 * root], codes[:1]
     return {
         "matchtree": [matchtree],
         "faiss flat": [flat],
         "faiss IVF": [partial(ivf, each) for each in lists],
-        "faiss HNSW": [partial(hnsw, links) for links in (16, 32) if count <= most_for_hnsw],
-        "faiss fast-scan": [
-            partial(fast_scan, each, codes) for each in lists[:3] for codes in (width // 2, width)
-        ],
+        "faiss HNSW": [partial(hnsw, links) for links in (16, 32) if count <= most_tuned],
+        "faiss fast-scan": [partial(fast_scan, each, code) for each in lists[-3:] for code in codes],
     }

@@ -7,6 +7,9 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_matrix
 
+from matchtree.events import Event
+from matchtree.files.source import open_source
+from matchtree.files.table import ImportOptions
 from matchtree.retrieval.arrays import ranked, unit
 
 K, WIDTH, USERS = 200, 64, 600
@@ -38,10 +41,13 @@ def generated(count, rng, width=WIDTH):
 
 
 def trained(path, rng):
-    """ALS factors of a CSV file whose first two columns are a user and an item."""
-    from implicit.cpu.als import AlternatingLeastSquares
+    """ALS factors of a file that `matchtree import events` reads with no flags."""
+    from implicit.cpu.als import AlternatingLeastSquares  # Other benchmarks use this file without it.
 
-    table = pl.read_csv(path, columns=[0, 1], infer_schema=False)
+    with open_source("events", path, ImportOptions()) as source:
+        source.survey(lambda rows: None)
+        pairs = [(row.user_id, row.item_id) for row in source.rows() if isinstance(row, Event)]
+    table = pl.DataFrame(pairs, orient="row")
     users, items = (column.rank("dense").to_numpy() - 1 for column in table)
     model = AlternatingLeastSquares(WIDTH, alpha=20, random_state=rng)
     model.fit(csr_matrix((np.ones(len(table), np.float32), (users, items))), show_progress=False)
