@@ -21,7 +21,7 @@ from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import CatalogueFilter, Filters, Sieve
 from matchtree.retrieval.live.selection import Query, select
-from matchtree.retrieval.scorers.sequence import SequenceScorer
+from matchtree.retrieval.search import taper_for
 from matchtree_trainer.kmeans_tree import kmeans_tree
 
 SHARES = (1, 0.5, 0.05, 0.001)
@@ -79,7 +79,7 @@ def main():
 
         def ours(user, query=query):
             score, compiled = inner_products(levels, user), CompiledSearch(layout, user)
-            return select(catalogue, sieve, query, score, taper=SequenceScorer.taper, compiled=compiled).items
+            return select(catalogue, sieve, query, score, taper=taper_for(tree), compiled=compiled).items
 
         def theirs(user, parameters=parameters):
             return index.search(user[None], K, params=parameters)[1][0]

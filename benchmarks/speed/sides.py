@@ -12,8 +12,7 @@ from matchtree.retrieval.compiled.codes import Codes
 from matchtree.retrieval.compiled.layout import Products
 from matchtree.retrieval.compiled.search import CompiledSearch
 from matchtree.retrieval.eligibility import Eligibility
-from matchtree.retrieval.scorers.sequence import SequenceScorer
-from matchtree.retrieval.search import beam_widths
+from matchtree.retrieval.search import beam_widths, taper_for
 from matchtree_trainer.kmeans_tree import kmeans_tree
 
 BRANCHING = 8
@@ -47,12 +46,10 @@ def layout_of(tree, levels):
 def matchtree(items):
     tree = kmeans_tree(unit(items), BRANCHING, np.random.default_rng(0))
     layout = layout_of(tree, node_vectors(tree, items))
-    everything = Eligibility.of(tree, np.ones(len(items), bool))
+    everything, taper = Eligibility.of(tree, np.ones(len(items), bool)), taper_for(tree)
 
     def search(beam, user):
-        found = CompiledSearch(layout, user).best(
-            everything, beam_widths(everything, beam, SequenceScorer.taper), K
-        )
+        found = CompiledSearch(layout, user).best(everything, beam_widths(everything, beam, taper), K)
         return found.items[ranked(found.scores, K)] if found else []
 
     series = [{f"beam {beam}": partial(search, beam) for beam in ladder(K, 8000)}]

@@ -13,6 +13,7 @@ def warm_up(recommender: Recommender, beam: int) -> None:
     """Takes each path once, so that the first real request is neither slow nor the one to find a fault."""
     answers = []
     if recommender.tree:
+        recommender.tree.compile()
         item_id = recommender.catalogue.items.ids[recommender.tree.placement.trained.argmax()]
         query = Query(UserRecord([item_id], ["view"], [0], [None]), beam=beam)
         queries = [query, replace(query, filters=Filters(exclude_seen=False))]

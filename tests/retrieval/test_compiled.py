@@ -1,6 +1,7 @@
 """The compiled search against the plain one."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from matchtree.retrieval.compiled import kernel
 from matchtree.retrieval.compiled.codes import Codes
 from matchtree.retrieval.compiled.search import CompiledSearch
 from matchtree.retrieval.live.selection import Query
+from matchtree.retrieval.search import taper_for
 from matchtree.retrieval.tree import Tree
+from matchtree_service.warm_up import warm_up
 from tests.batched.shops import assert_same_list, changed, random_query, random_shop
 from tests.retrieval.strategies import generators, quickly, uneven_tree
 from tests.support.models import user_of
@@ -76,3 +79,16 @@ def test_codes_are_within_half_a_step(rng, width):
     digits, steps = Codes.of(tree, levels)
     errors = np.abs(digits[:, :width] * steps[:, None] - tree.by_slot(levels))
     assert (errors <= 0.501 * steps[:, None]).all() and not digits[:, width:].any()
+
+
+def test_the_warm_up_compiles_the_kernel_for_a_catalogue_that_does_not_need_it_yet(monkeypatch):
+    monkeypatch.setattr("matchtree.retrieval.eligibility.SCORE_WHOLE", 1024)
+    monkeypatch.setattr("matchtree.retrieval.compiled.search.descend", spy := Mock(wraps=kernel.descend))
+    warm_up(random_shop(np.random.default_rng(0), "sequence", Tree.balanced(np.arange(20), 4), "cpu"), 400)
+    spy.assert_called_once()
+
+
+@pytest.mark.parametrize("branching", [2, 3, 8, 32])
+def test_the_beam_tapers_more_slowly_than_the_tree_narrows(branching):
+    """Otherwise the narrow beam near the root would decide everything."""
+    assert 1.5 / branching < taper_for(Tree.balanced(np.arange(2**15), branching)) < 1

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from matchtree.retrieval.arrays import prefixed
+from matchtree.retrieval.batched.scorers import BatchScorer
 from matchtree.retrieval.history import History
 from matchtree.retrieval.scorers.encoder import HistoryEncoder
 from matchtree.retrieval.scorers.sequence import SequenceScorer
@@ -34,8 +35,9 @@ def test_the_compiled_path_equals_the_torch_module(device, rng, events, context_
         rng.integers(20, size=events), rng.integers(-1, 3, events), times, contexts[1:], contexts[0]
     )
 
-    fast = SequenceScorer(CONFIG, arrays, tree).for_user(history)
-    plain = SequenceScorer(CONFIG, arrays, tree, device).in_torch(history)
+    scorer = SequenceScorer(CONFIG, arrays, tree)
+    compiled, in_torch = scorer.for_user(history), BatchScorer.of(scorer, device).for_users([history])
     for level, size in enumerate(tree.sizes):
         nodes = rng.permutation(size)[: rng.integers(1, size + 1)]
-        assert np.allclose(fast(level, nodes), plain(level, nodes), atol=1e-3)
+        expected = in_torch(level, torch.as_tensor(nodes[None], device=device), None)[0].cpu()
+        assert np.allclose(compiled(level, nodes), expected, atol=1e-3)

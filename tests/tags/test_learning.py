@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from matchtree.records import ItemRecord, tag_key
+from matchtree.versions import all_finite
 from matchtree_trainer.tags.examples import Examples
 from matchtree_trainer.tags.fit import TagOptions, fit_tags
 from matchtree_trainer.tags.learner import Learner
@@ -44,7 +45,7 @@ def test_validation_beats_most_popular_and_metrics_are_json(tag_fit):
 
 def test_a_model_of_not_a_number_gets_the_worst_rank(tag_fit, tagged_catalogue):
     broken = replace(tag_fit.model, layers=[(weight * np.nan, bias) for weight, bias in tag_fit.model.layers])
-    assert not broken.is_finite()
+    assert not all_finite(broken.arrays())
     assert tag_fit.validation.score(broken) == pytest.approx(1 / len(tagged_catalogue.item_ids))
 
 
@@ -75,7 +76,7 @@ def test_one_tag_still_trains_and_the_seed_decides_the_weights():
     events = frame([("u", "i", "tag", 0, ["Lone"])])
     first, second = (fit_tags(events, [], TagOptions()) for _ in range(2))
     assert first.model.written("lone") == "Lone"
-    assert first.model.is_finite()
+    assert all_finite(first.model.arrays())
     assert first.metrics["mrr"] is None
     assert len(first.validation.score(first.model)) == len(first.validation.is_fresh) == 0
     np.testing.assert_equal(first.model.arrays(), second.model.arrays())

@@ -43,7 +43,7 @@ def test_a_tag_model_keeps_its_tensors_on_the_card(name, preset):
     with PretendCard() as card:
         fitted = fit_tags(planted_events(16), [], TagOptions(name, preset, device="cuda", max_seconds=1e-9))
     assert card.backward_passes
-    assert fitted.model.is_finite()
+    assert all_finite(fitted.model.arrays())
 
 
 @needs_a_card

@@ -8,6 +8,7 @@ import numpy as np
 
 from matchtree.retrieval.arrays import Floats, Ints, best, is_among
 from matchtree.retrieval.eligibility import Eligibility
+from matchtree.retrieval.tree import Tree
 
 ScoreNodes = Callable[[int, Ints], Floats]
 """One user's scores (M,) for some nodes (M,) of a level."""
@@ -31,6 +32,11 @@ class Terms(Protocol):
 class Scored:
     items: Ints
     scores: Floats
+
+
+def taper_for(tree: Tree) -> float:
+    """A half where nodes have eight children, and nearer to one with fewer."""
+    return float((tree.sizes[0] / tree.item_count) ** (1 / (3 * max(tree.leaf_level, 1))))
 
 
 def beam_widths(eligibility: Eligibility, beam: int, taper: float = 1.0) -> list[int]:

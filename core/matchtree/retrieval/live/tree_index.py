@@ -6,17 +6,17 @@ from typing import Self
 import numpy as np
 
 from matchtree.records import DISLIKE
-from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.arrays import NO_INDICES, Floats, Ints
 from matchtree.retrieval.compiled.layout import Layout
 from matchtree.retrieval.compiled.search import CompiledSearch
 from matchtree.retrieval.history import History, context_table
 from matchtree.retrieval.live.catalogue import Catalogue
-from matchtree.retrieval.live.filters import Sieve
+from matchtree.retrieval.live.filters import CatalogueFilter, Sieve
 from matchtree.retrieval.live.placement import Placement
 from matchtree.retrieval.live.selection import Found, Query, select
 from matchtree.retrieval.model import TreeModel
 from matchtree.retrieval.scorers.sequence import SequenceScorer
-from matchtree.retrieval.search import ScoreNodes
+from matchtree.retrieval.search import ScoreNodes, beam_widths
 from matchtree.retrieval.signals.habits import Habits
 from matchtree.retrieval.signals.terms import Signals, UserTerms, main_categories
 
@@ -116,6 +116,13 @@ class TreeIndex:
         parts = terms.parts(found.items, found.scores) if terms else {"model": found.scores}
         rows = zip(*(part.tolist() for part in parts.values()), strict=True)
         return replace(found, explanations=[dict(zip(parts, row, strict=True)) for row in rows])
+
+    def compile(self) -> None:
+        """Runs the kernel even for a catalogue that is scored whole, since that may grow."""
+        if self.layout:
+            everything = self.sieve.eligibility(CatalogueFilter(), None, NO_INDICES)
+            search = CompiledSearch(self.layout, self.model.scorer.item_vectors[0].copy())
+            search.best(replace(everything, listed=None), beam_widths(everything, 1), 1)
 
     def similar(self, item: int, query: Query) -> Found | None:
         """By the cosine of item vectors. None when nothing is known of the item yet."""

@@ -99,9 +99,6 @@ class TagModel:
         influence = self._tag_directions - self._tag_directions.mean(axis=0)
         return [self._strongest(feature, np.arange(self.inputs.n_tags), n) for feature in influence.T]
 
-    def is_finite(self) -> bool:
-        return all(np.isfinite(array).all() for array in self.arrays().values())
-
     def config(self) -> dict[str, Any]:
         return {
             "format": FORMAT,
