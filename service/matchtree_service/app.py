@@ -18,6 +18,7 @@ from matchtree.versions import require_device
 from matchtree.web.app import Part
 from matchtree_service.candidates import candidates_router
 from matchtree_service.console import console_router
+from matchtree_service.memory import return_free_memory
 from matchtree_service.models import models_router, report_models
 from matchtree_service.serving import Serving
 
@@ -47,6 +48,7 @@ def build(settings: Settings) -> Part:
             await serving.follow_activity()
             await serving.follow_items()
             await serving.follow_registry()
+            return_free_memory()
             stopping = asyncio.Event()
             async with asyncio.TaskGroup() as jobs:
                 jobs.create_task(_repeat(serving.follow_items, stopping, 0.2))

@@ -20,6 +20,7 @@ from matchtree.store.live import LiveStore
 from matchtree.store.registry import Registry, Routing
 from matchtree.versions import Version, load_version
 from matchtree.web import metrics
+from matchtree_service.memory import return_free_memory
 from matchtree_service.warm_up import warm_up
 
 logger = logging.getLogger(__name__)
@@ -91,8 +92,13 @@ class Serving:
         named = [version for version in (wanted.active, wanted.challenger) if version]
         self.load_errors = {version: error for version, error in self.load_errors.items() if version in named}
         self._failed_at = {version: at for version, at in self._failed_at.items() if version in named}
-        if wanted == self.routing:
-            return
+        if wanted != self.routing:
+            before = self.routing
+            await self._apply(wanted, named)
+            if self.routing != before:
+                await asyncio.to_thread(return_free_memory)
+
+    async def _apply(self, wanted: Routing, named: list[str]) -> None:
         missing = [version for version in named if version not in self._state.versions]
         loaded = {version: each for version in missing if (each := await self._load(version))}
         if not self.routing.active and wanted.active in self.load_errors:

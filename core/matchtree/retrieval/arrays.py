@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
+Digits = NDArray[np.int8]
 Arrays = dict[str, NDArray[Any]]
 
 NO_INDICES: Ints = np.empty(0, np.int64)
@@ -59,6 +60,12 @@ def padded_to(values: NDArray[Any], length: int, fill: float) -> NDArray[Any]:
 def unit(vectors: Floats) -> Floats:
     scaled: Floats = vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
     return scaled
+
+
+def quantised(rows: Floats) -> tuple[Digits, Floats]:
+    """A byte a number: each row is about its digits times its step."""
+    steps = np.maximum(np.abs(rows).max(axis=1), 1e-30) / 127
+    return np.rint(rows / steps[:, None]).astype(np.int8), steps
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

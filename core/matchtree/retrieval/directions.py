@@ -3,7 +3,7 @@ from typing import Self
 
 import numpy as np
 
-from matchtree.retrieval.arrays import Arrays, Floats, Ints
+from matchtree.retrieval.arrays import Arrays, Digits, Floats, quantised
 from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.scorers.base import Scorer
 from matchtree.retrieval.search import ScoreNodes
@@ -11,29 +11,36 @@ from matchtree.retrieval.search import ScoreNodes
 
 @dataclass(frozen=True)
 class Directions:
-    """For cosine search: every inner node's mean unit vector, and what makes each item's a unit one."""
+    """For cosine search. Inner nodes only steer the beam, so a byte a number is enough for them."""
 
-    nodes: list[Floats]
-    scales: Floats
+    digits: list[Digits]
+    """By inner level (nodes, D): times its scale, a node's mean unit vector."""
+    scales: list[Floats]
+    """By level (nodes,). The items' make their own vectors unit ones."""
 
     @classmethod
     def of(cls, scorer: Scorer) -> Self:
         vectors = scorer.item_vectors
         scales = 1 / np.maximum(np.sqrt(np.einsum("nd,nd->n", vectors, vectors)), 1e-12)
-        return cls(scorer.tree.means(vectors * scales[:, None], np.ones(len(vectors))), scales)
+        levels = [*map(quantised, scorer.tree.means(vectors * scales[:, None], np.ones(len(vectors))))]
+        return cls([digits for digits, _ in levels], [*(steps for _, steps in levels), scales])
 
     @classmethod
     def restore(cls, arrays: Arrays) -> Self:
-        return cls([arrays[str(level)] for level in range(len(arrays) - 1)], arrays["scales"])
+        inner = len(arrays) // 2
+        return cls(
+            [arrays[f"digits.{level}"] for level in range(inner)],
+            [arrays[f"scales.{level}"] for level in range(inner + 1)],
+        )
 
     def arrays(self) -> Arrays:
-        return {str(level): nodes for level, nodes in enumerate(self.nodes)} | {"scales": self.scales}
+        return {
+            f"{name}.{level}": each
+            for name, levels in vars(self).items()
+            for level, each in enumerate(levels)
+        }
 
     def cosines(self, vectors: Floats, item: int) -> ScoreNodes:
         """With one of the items, whose `vectors` (N, D) these directions were made of."""
-        products = inner_products([*self.nodes, vectors], vectors[item] * self.scales[item])
-
-        def cosine(level: int, nodes: Ints) -> Floats:
-            return products(level, nodes) * (self.scales[nodes] if level == len(self.nodes) else 1)
-
-        return cosine
+        products = inner_products([*self.digits, vectors], vectors[item] * self.scales[-1][item])
+        return lambda level, nodes: products(level, nodes) * self.scales[level][nodes]

@@ -1,12 +1,14 @@
+from collections.abc import Sequence
+
 import numpy as np
 
-from matchtree.retrieval.arrays import Floats, Ints
+from matchtree.retrieval.arrays import Digits, Floats, Ints
 from matchtree.retrieval.search import ScoreNodes
 
 _ROWS_AT_ONCE = 512
 
 
-def inner_products(levels: list[Floats], query: Floats) -> ScoreNodes:
+def inner_products(levels: Sequence[Floats | Digits], query: Floats) -> ScoreNodes:
     """Scores by one vector a node, such as `Tree.means` gives, with the items' own vectors last."""
 
     def score(level: int, nodes: Ints) -> Floats:

@@ -3,9 +3,8 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from matchtree.retrieval.arrays import Floats
+from matchtree.retrieval.arrays import Digits, Floats, quantised
 from matchtree.retrieval.tree import Tree
 
 LANES = 32
@@ -16,7 +15,7 @@ _ROWS_AT_ONCE = 2**14
 class Codes(NamedTuple):
     """By the tree's slots: a node's vector is about `digits * steps`."""
 
-    digits: NDArray[np.int8]  # (S, D), padded with zeros to whole lanes
+    digits: Digits  # (S, D), padded with zeros to whole lanes
     steps: Floats  # (S,)
 
     @classmethod
@@ -29,6 +28,5 @@ class Codes(NamedTuple):
             for start in range(0, len(level), _ROWS_AT_ONCE):
                 rows = level[children.values[start : start + _ROWS_AT_ONCE]]
                 piece = slice(slot, slot := slot + len(rows))
-                steps[piece] = np.maximum(np.abs(rows).max(axis=1), 1e-30) / 127
-                digits[piece, :width] = np.rint(rows / steps[piece, None])
+                digits[piece, :width], steps[piece] = quantised(rows)
         return cls(digits, steps)
