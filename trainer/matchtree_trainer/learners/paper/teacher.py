@@ -75,7 +75,7 @@ class Teacher:
         for step, batch in enumerate(islice(learner.endless_batches(timeline), steps)):
             learner.step(batch, peak * (1 - step / steps))
         scorer, self._events_learnt = learner.scorer(), timeline.event_count
-        self._encoder = scorer.encoder
+        self._encoder = scorer.encoder.to(self._settings.device)
         self._items = np.hstack([scorer.item_vectors, scorer.arrays["biases.0"][:, None]])
         self._uses = timeline.uses(item_count) + 1.0
 
