@@ -48,23 +48,30 @@ class BatchScorer(ABC):
 
 
 def _inner_products(users: Tensor) -> _Logits:
-    return lambda nodes: (users[:, None] @ nodes.mT)[:, 0]
+    return lambda nodes: (users[:, None] @ nodes.float().mT)[:, 0]
 
 
 class _Sequence(BatchScorer):
     def __init__(self, scorer: SequenceScorer, device: str) -> None:
         super().__init__(device)
         self._encoder = deepcopy(scorer.encoder).to(device)
-        self._vectors, self._biases = (
-            [mirrored(scorer.arrays[f"{name}.{level}"], device) for level in scorer.tree.levels]
-            for name in ("vectors", "biases")
-        )
+        self._items = mirrored(scorer.item_vectors, device)
+        self._biases = [mirrored(level, device) for level in scorer.biases]
+        self._slots = [mirrored(level, device) for level in scorer.inner_slots]
+        inner = sum(scorer.tree.sizes[:-1])
+        self._digits = sent(scorer.codes.digits[:inner, : self._items.shape[1]], device)
+        self._steps = sent(scorer.codes.steps[:inner], device)
 
     def for_users(self, histories: Sequence[History]) -> ScoreBatch:
         users = self._user_vectors(histories)
+        logits, width = _inner_products(users), users.shape[1]
 
         def score(level: int, nodes: Tensor, _: Tensor | None) -> Tensor:
-            products = self._in_blocks(_inner_products(users), self._vectors[level], nodes, users.shape[1])
+            if level == len(self._slots):
+                products = self._in_blocks(logits, self._items, nodes, width)
+            else:
+                slots = self._slots[level].take(nodes)
+                products = self._in_blocks(logits, self._digits, slots, width) * self._steps.take(slots)
             return products + self._biases[level].take(nodes)
 
         return score
@@ -93,7 +100,7 @@ class _Sequence(BatchScorer):
             sent(np.where(present, steps, self._encoder.length)[:, None], self.device),
             sent(gap_buckets(times[ends - 1, None] - times[places])[:, None], self.device),
         )
-        states = self._encoder.attend(self._vectors[-1][items], Events(types, gaps, contexts), pairs)
+        states = self._encoder.attend(self._items[items], Events(types, gaps, contexts), pairs)
         asked_in = np.stack([history.request_context for history in histories])
         return self._encoder.user_vectors(states[:, 0], sent(asked_in, self.device))
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from matchtree.retrieval.arrays import Digits, Floats, quantised
+from matchtree.retrieval.arrays import Digits, Floats, Ints, quantised
 from matchtree.retrieval.tree import Tree
 
 LANES = 32
@@ -30,3 +30,9 @@ class Codes(NamedTuple):
                 piece = slice(slot, slot := slot + len(rows))
                 digits[piece, :width], steps[piece] = quantised(rows)
         return cls(digits, steps)
+
+
+def inner_slots(tree: Tree) -> list[Ints]:
+    """By inner level, each node's slot."""
+    starts = np.cumsum([0, *tree.sizes])
+    return [starts[level] + tree.children[level].values.argsort() for level in tree.levels[:-1]]

@@ -1,11 +1,11 @@
 from typing import Any
 
-from matchtree.retrieval.arrays import Arrays, Floats, prefixed, under
-from matchtree.retrieval.compiled.codes import Codes
+from matchtree.retrieval.arrays import Arrays, Floats, Ints, padded_to, prefixed, under
+from matchtree.retrieval.compiled.codes import Codes, inner_slots
 from matchtree.retrieval.compiled.encoder import CompiledEncoder
 from matchtree.retrieval.compiled.layout import Products
 from matchtree.retrieval.history import History
-from matchtree.retrieval.inner_products import inner_products
+from matchtree.retrieval.inner_products import products_of
 from matchtree.retrieval.scorers.base import Scorer
 from matchtree.retrieval.scorers.encoder import HistoryEncoder
 from matchtree.retrieval.search import ScoreNodes, taper_for
@@ -24,12 +24,15 @@ class SequenceScorer(Scorer):
     def __init__(self, config: dict[str, Any], arrays: Arrays, tree: Tree, device: str = "cpu") -> None:
         super().__init__(config, arrays, tree, device)
         self.taper = taper_for(tree)
-        self._vectors = [arrays[f"vectors.{level}"] for level in tree.levels]
-        self._biases = [arrays[f"biases.{level}"] for level in tree.levels]
         if not under("codes.", arrays):
-            # Stored with the version, so that workers share them.
-            self.arrays = arrays | prefixed("codes.", Codes.of(tree, self._vectors)._asdict())
-        self.products = Products(tree, Codes(**under("codes.", self.arrays)), self._biases, self.item_vectors)
+            names = [f"vectors.{level}" for level in tree.levels]
+            codes = Codes.of(tree, [arrays[name] for name in names])
+            # Inner nodes only steer the beam, so their codes are all that is kept of them.
+            kept = {name: array for name, array in arrays.items() if name not in names[:-1]}
+            self.arrays = kept | prefixed("codes.", codes._asdict())
+        self.codes, self.inner_slots = Codes(**under("codes.", self.arrays)), inner_slots(tree)
+        self.biases = [arrays[f"biases.{level}"] for level in tree.levels]
+        self.products = Products(tree, self.codes, self.biases, self.item_vectors)
         weights = under("encoder.", arrays)
         self.encoder = frozen_with(HistoryEncoder(**config), weights)
         self._compiled = CompiledEncoder(weights, self.item_vectors)
@@ -40,7 +43,7 @@ class SequenceScorer(Scorer):
 
     @property
     def item_vectors(self) -> Floats:
-        return self._vectors[-1]
+        return self.arrays[f"vectors.{self.tree.leaf_level}"]
 
     def for_user(self, history: History) -> ScoreNodes:
         return self.for_vector(self.user_vector(history))
@@ -49,5 +52,11 @@ class SequenceScorer(Scorer):
         return self._compiled.user_vector(history)
 
     def for_vector(self, user: Floats) -> ScoreNodes:
-        products = inner_products(self._vectors, user)
-        return lambda level, nodes: products(level, nodes) + self._biases[level][nodes]
+        def score(level: int, nodes: Ints) -> Floats:
+            if level == self.tree.leaf_level:
+                return products_of(self.item_vectors, nodes, user) + self.biases[level][nodes]
+            slots, (digits, steps) = self.inner_slots[level][nodes], self.codes
+            padded = padded_to(user, digits.shape[1], 0)
+            return products_of(digits, slots, padded) * steps[slots] + self.biases[level][nodes]
+
+        return score
