@@ -61,6 +61,10 @@ def curve(data, half, searches, up_to):
     return points
 
 
+def middle(points):
+    return sorted(points, key=lambda point: point.ms)[len(points) // 2]
+
+
 def at_target(points):
     """The time at TARGET, on the line between the settings on its two sides."""
     for before, point in zip([None, *points], points, strict=False):
@@ -91,9 +95,9 @@ def compare(data, most_tuned):
     # The sides take turns, and each point keeps its middle time, so a busy moment costs no side alone.
     rounds = [[curve(data, TESTING, side.searches, 0.98) for side in found] for _ in range(3)]
     setting = f"beam {Query().beam}"
-    default = measured(data, TESTING, setting, found[0].searches[setting])
+    default = middle([measured(data, TESTING, setting, found[0].searches[setting]) for _ in range(3)])
     for side, curves in zip(found, zip(*rounds, strict=True), strict=True):
-        side.curve = [sorted(points, key=lambda point: point.ms)[1] for points in zip(*curves, strict=False)]
+        side.curve = [middle(points) for points in zip(*curves, strict=False)]
         side.searches = None
     print(f"\n{data.name}\n\n| Side | ms at {TARGET} | Against matchtree | Build, s | MB | Setting |")
     print("|---|---:|---:|---:|---:|---|")
