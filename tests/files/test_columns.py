@@ -31,6 +31,12 @@ def test_map_overrides_by_name_or_number_and_leaves_out(read):
     ]
 
 
+@pytest.mark.parametrize("top", ["Kunde,Artikel", "Bericht\nKunde,Artikel"])
+def test_a_row_that_holds_the_numbers_given_to_map_is_no_header(read, top):
+    rows = read(f"{top}\n2,1\n7,300", map=["user_id=1", "item_id=2"])
+    assert [(row["user_id"], row["item_id"]) for row in rows] == [("2", "1"), ("7", "300")]
+
+
 @pytest.mark.parametrize("top", ["", "user_id;item_id;shelf;timestamp\n"])
 def test_columns_names_a_file_with_no_header_or_renames_one(read, top):
     assert read(f"{top}u;i;3;1700000000", columns="user,item,-,time", type="buy") == [EVENT | {"type": "buy"}]
@@ -40,6 +46,8 @@ def test_columns_names_a_file_with_no_header_or_renames_one(read, top):
     ("content", "options", "cause"),
     [
         ("1,2,3\n4,5,6", {}, "--map user_id=COLUMN.*--columns"),
+        ("2,1,3\n4,5,6", {"map": ["user_id=1", "item_id=2"]}, "looks like data.*--columns"),
+        ("Nr,Name,Art\n1,Mug,a|b|c|d|e\n2,Pot,a", {}, "among 'Nr', 'Name', 'Art'"),
         ("user,item,item\nu,i,j", {}, "both called 'item'.*--map item_id=3"),
         ("user,item\nu,i", {"map": ["user_id=Buyer"]}, "'Buyer', which is not among 'user', 'item'"),
         ("user,item\nu,i", {"map": ["colour=item"]}, "The fields are user_id"),

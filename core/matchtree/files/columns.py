@@ -10,6 +10,7 @@ from matchtree.files.table import Kind
 
 _SEVERAL = ("timestamp", "categories", "tags")
 _CLOCK_ALONE = re.compile(r"\d\d?:\d\d")
+_NUMBERS = re.compile(r"\d[\d, ]*")
 _NAMES_SHOWN = 30
 
 
@@ -18,19 +19,29 @@ class ColumnChooser:
         self._names, self._required = NAMES[kind], REQUIRED[kind]
         self._prefix = "labels." if kind == "items" else "context."
         self._given = dict(map(self._parse, pairs))
+        self._numbered = {field for field, given in self._given.items() if _NUMBERS.fullmatch(given)}
 
     def header_score(self, cells: Sequence[str]) -> int:
         present = set(map(plain, cells)) - {""}
+        # A column's number says nothing of the header, and a row of data may well hold it.
         names = self._names | {
             field: [*self._names.get(field, ()), *map(plain, [given, *given.split(",")])]
             for field, given in self._given.items()
+            if field not in self._numbered
         }
         found = {field for field, usual in names.items() if not present.isdisjoint(usual)}
-        return min(len(found), 3) if found.issuperset(self._required) else 0
+        return min(len(found), 3) if (found | self._numbered).issuperset(self._required) else 0
 
     def choose(self, columns: Sequence[str], sample: Sequence[Sequence[Any]]) -> dict[str, list[int]]:
         """Each field's columns, by position."""
         given = {field: _look_up(field, names, columns) for field, names in self._given.items()}
+        numbered = [columns[given[field][0]] for field in self._numbered.intersection(self._required)]
+        # pandas heads unnamed columns with 0, 1, 2.
+        if any(map(str.isdecimal, numbered)) and list(columns) != [*map(str, range(len(columns)))]:
+            raise InvalidInputError(
+                f"The first row, {_listed(columns)}, looks like data. If the file has no header, name its "
+                f"columns in order with --columns, such as --columns {','.join(self._required)},-."
+            )
         taken = {place for places in given.values() for place in places}
         free = ["" if place in taken else name for place, name in enumerate(columns)]
         chosen = {}

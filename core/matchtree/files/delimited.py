@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -36,8 +36,15 @@ def read_delimited(path: Path, options: ImportOptions, score: HeaderScore) -> Ta
     ]
     if not splits:
         raise InvalidInputError(f"{path} is empty.")
-    # A title has fewer cells than the table, so the widest line serves where no name is recognised.
-    separator, skipped, columns = max(splits, key=lambda each: (score(each[2]), sum(map(bool, each[2]))))
+    shapes = Counter((separator, len(cells)) for separator, _, cells in splits if len(cells) > 1)
+
+    def likeness(split: tuple[str, int, list[str]]) -> tuple[int, int, int]:
+        """Where no name is recognised: the shape that most lines share, and fuller than a title."""
+        separator, _, cells = split
+        named = score(cells)
+        return named, 0 if named else shapes[separator, len(cells)], sum(map(bool, cells))
+
+    separator, skipped, columns = max(splits, key=likeness)
     if options.columns is not None:
         named = options.columns.split(",")
         if not any(len(cells) == len(named) or len(_named(cells)) == len(named) for *_, cells in splits):
