@@ -17,9 +17,12 @@ from matchtree.errors import (
     NotEnoughDataError,
     NotFoundError,
 )
+from matchtree.files.exports import event_table, item_table
 from matchtree.local import shop
 from matchtree.local.tables import read_events, read_items
 from matchtree.records import ItemRecord
+from matchtree.store.catalog import item_record
+from matchtree.store.segments import RECORD_SCHEMAS
 from tests.support.posting import taste_rows
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -167,3 +170,23 @@ def test_a_save_of_format_1_still_loads():
     found = matchtree.load(folder).recommend_for_tags(user_id="ada", category="records")
     expected = json.loads((folder / "expected.json").read_text())
     assert {item.item_id: item.score for item in found.items} == pytest.approx(expected, abs=1e-3)
+
+
+def test_text_with_bars_is_a_list_as_in_a_file():
+    items = read_items(pl.DataFrame({"movieId": [1, 2], "genres": ["Action|Comedy", "Drama"]}))
+    assert [item.categories for item in items] == [("Action", "Comedy"), ("Drama",)]
+
+
+@pytest.mark.parametrize("frame", [lambda table: table, lambda table: pd.DataFrame(table.to_dicts())])
+def test_exported_tables_are_read_whole(frame):
+    rows = [
+        {"item_id": "mug", "categories": ["tea"], "labels": [{"key": "brand", "values": ["acme"]}]},
+        {"item_id": "gone", "deleted": True},
+    ]
+    exported = item_table(pl.DataFrame(rows, RECORD_SCHEMAS["items"]))
+    assert read_items(frame(exported)) == [item_record(row["item_id"], row) for row in rows]
+
+    context = [{"key": "device", "value": "phone"}]
+    event = {"user_id": "ada", "item_id": "mug", "type": "view", "timestamp": 10**12, "context": context}
+    exported = event_table(pl.DataFrame([event], RECORD_SCHEMAS["events"]))
+    assert read_events(frame(exported)).to_dicts() == [event | {"tags": []}]

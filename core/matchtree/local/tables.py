@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from matchtree.errors import InvalidInputError, NotEnoughDataError
 from matchtree.events import Event, Item, now_ms
+from matchtree.files.cells import as_list, as_map
 from matchtree.files.names import NAMES, plain
 from matchtree.files.table import Kind
 from matchtree.records import ItemRecord
@@ -22,8 +24,13 @@ Table = Any
 Shape = TypeVar("Shape", bound=BaseModel)
 
 _COLUMNS = ("user_id", "item_id", "type", "timestamp", "tags", "context", "key")
-_LISTS = ("tags", "categories")
+_LISTS, _MAPS = ("tags", "categories"), ("labels", "context")
 _ROWS_AT_ONCE = 50_000
+
+
+class _ItemRow(Item):
+    deleted: bool = False
+    """As in an export."""
 
 
 def checked(shape: type[Shape], given: Mapping[str, Any], where: str = "") -> Shape:
@@ -70,8 +77,8 @@ def read_events(table: Table) -> pl.DataFrame:
 def read_items(table: Table) -> list[ItemRecord]:
     """An item's later rows change the fields that they give."""
     fields: dict[str, Change] = defaultdict(dict)
-    for item in _rows(table, Item, "items"):
-        fields[item.item_id] |= change_of(item)
+    for item in _rows(table, _ItemRow, "items"):
+        fields[item.item_id] |= change_of(item) | {"deleted": item.deleted}
     return [item_record(item_id, each) for item_id, each in fields.items()]
 
 
@@ -106,8 +113,12 @@ def _columns(names: list[Any], shape: type[BaseModel], kind: Kind) -> dict[str, 
 
 
 def _cell(field: str, cell: Any) -> Any:
+    """Lists and maps are read as in a file. What cannot be is left for the schema to name."""
     if hasattr(cell, "tolist"):  # numpy's, inside pandas
-        return _cell(field, cell.tolist())
-    if isinstance(cell, dict):  # a struct has every key in every row
-        return {key: value for key, value in cell.items() if value is not None}
-    return [cell] if field in _LISTS and isinstance(cell, str | int) else cell
+        cell = cell.tolist()
+    with suppress(ValueError):
+        if field in _MAPS:
+            return {key: _cell("", value) for key, value in as_map(cell).items()}
+        if field in _LISTS and isinstance(cell, str | int):
+            return as_list(cell, "|")
+    return cell
