@@ -211,3 +211,10 @@ def test_the_drawing_accounts_for_the_search(index, item, k, beam, shut, allow):
         assert level["kept"] + level["pruned"] + level["filtered"] <= level["size"]
         assert all(node["fate"] == "kept" for node in level["nodes"] if node["candidates"])
     assert all(n["fate"] == "filtered" for n in levels[0]["nodes"] if n["categories"][0] in shut)
+
+
+def test_a_node_that_the_user_has_seen_all_of_is_drawn_as_ineligible_alone(index):
+    tree = index.sieve.tree
+    seen = index.catalogue.items.ids_of(tree.children[-1][0])
+    twigs = draw_search(index, Query(user_of(*seen), 5, tree.sizes[-2]))["levels"][-2]
+    assert (twigs["kept"], twigs["pruned"], twigs["filtered"]) == (tree.sizes[-2] - 1, 0, 1)

@@ -36,9 +36,11 @@ def draw_search(index: TreeIndex, query: Query) -> dict[str, Any] | None:
 
     levels = []
     above = shown_above = np.zeros(1, np.int64)
-    for level, kept in enumerate([*beams, found.items]):
+    for level, beam in enumerate([*beams, found.items]):
         is_leaf = level == tree.leaf_level
         offered = tree.children[level].take(above).values
+        # The compiled search meets a request's own exclusions only among the items.
+        kept = eligibility.keep(level, beam)
         eligible = eligibility.keep(level, offered) if whole is None else whole if is_leaf else kept
         fates = {
             "kept": kept,

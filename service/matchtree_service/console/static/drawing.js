@@ -30,6 +30,7 @@ const prunes = (levels) => levels.slice(0, -1).some((level) => level.pruned);
 
 function account({ levels, eligible, scored_whole }) {
   const last = levels.at(-1);
+  if (!eligible) return "No item passes these filters. Remove one to see a search.";
   if (scored_whole) return `With only ${plural(eligible, "eligible item")}, scoring them all is cheaper than a search, so no branch was pruned.`;
   if (!prunes(levels)) return "Every level fits in the beam, so no branch was pruned.";
   return `The search reached ${count(last.kept + last.pruned)} of ${count(eligible)} eligible items. The rest lie below pruned nodes.`;
@@ -55,7 +56,7 @@ function column(level, name, rows) {
   const words = { kept: "kept", pruned: "pruned", filtered: "ineligible" };
   return h("div", { class: "level" },
     h("div", { class: "tally" },
-      h("h3", {}, name, " ", h("small", {}, `of ${count(level.size)}`)),
+      h("h3", {}, name, " ", h("small", {}, name === "Items" ? count(level.size) : plural(level.size, "node"))),
       h("div", { class: "shares" }, fates.map((fate) => h("span", { class: fate, "--share": level[fate] }))),
       h("small", {}, fates.map((fate) => `${count(level[fate])} ${words[fate]}`).join(", "))),
     h("ul", {}, rows.map(nodeRow)));
