@@ -116,6 +116,7 @@ def test_an_export_imports_to_the_same_state(settings, redis_server, tmp_path, n
         users = [read_user(settings, user) for user in ("=ann", "bo", "erased")]
         return users, all_items(settings), EventLog(settings).events().height
 
+    settings.data_dir.mkdir()
     for kind in ("events", "items"):
         matchtree(settings, "export", kind, f"{kind}-{name}")
     before = state(settings)
@@ -149,5 +150,15 @@ def test_a_failed_export_leaves_the_old_file_and_nothing_else(name):
     [("events t.xlsx", "End it with .csv"), ("items no/t.csv", "no folder"), ("vectors t.csv", "No model")],
 )
 def test_an_export_that_cannot_be_made_says_why(settings, words, cause):
+    settings.data_dir.mkdir()
     with pytest.raises((InvalidInputError, NotFoundError), match=cause):
         matchtree(settings, "export", *words.split())
+
+
+@pytest.mark.parametrize("what", ["events", "items", "vectors", "candidates"])
+def test_a_mistyped_data_folder_leaves_an_earlier_export_alone(what):
+    Path("out.csv").write_text("earlier")
+    with pytest.raises(InvalidInputError, match="no data folder at typo"):
+        matchtree(None, "export", what, "out.csv", "--data-dir", "typo")
+    assert Path("out.csv").read_text() == "earlier"
+    assert not Path("typo").exists()

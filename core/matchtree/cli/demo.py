@@ -35,7 +35,10 @@ _SET_APART = {
 
 
 def demo(port: Port = 8000) -> None:
-    """Load a generated shop into a temporary folder, train on it and serve it."""
+    """Train on a generated shop and serve it.
+
+    It uses a temporary folder.
+    """
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="matchtree-demo-") as folder:
         from matchtree.cli.trainer_child import trainer_child
         from matchtree.store.embedded import connected

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from pydantic import ValidationError
 
-from matchtree.cli.options import DataDir, RedisUrl, load_settings
+from matchtree.cli.options import DataDir, RedisUrl, load_settings, stored_in
 from matchtree.cli.output import printable, progress_bar
 from matchtree.errors import InvalidInputError
 
@@ -31,9 +31,10 @@ def export_candidates(
     redis_url: RedisUrl = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Write every user's candidates to a file, one row for each user and item.
+    """Write every user's candidates to a file.
 
-    The lists are those that the API would give now. The search runs on MATCHTREE_DEVICE.
+    Each user and item has a row. The lists are those that the API would give now.
+    The search runs on MATCHTREE_DEVICE.
     """
     from matchtree.files.writing import check_target, write_table
 
@@ -63,7 +64,7 @@ def export_candidates(
         flag, cause = str(problem["loc"][0]).replace("_", "-"), problem["msg"].removeprefix("Value error, ")
         raise InvalidInputError(f"--{flag} is not valid: {cause}.") from None
     require_device(settings.device)
-    with connected(settings) as settings:
+    with connected(stored_in(settings)) as settings:
         bulk = Bulk(settings, Query(k=k, beam=settings.beam, filters=wanted.filters()))
         for note in bulk.notes:
             typer.echo(printable(note), err=True)

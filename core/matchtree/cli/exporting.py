@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from matchtree.cli.export_candidates import export_candidates
-from matchtree.cli.options import DataDir, RedisUrl, load_settings
+from matchtree.cli.options import DataDir, RedisUrl, load_settings, stored_in
 from matchtree.cli.output import printable, progress_bar
 from matchtree.settings import Settings
 
@@ -66,7 +66,7 @@ def _export(
 
     check_target(file)
     rows = 0
-    with connected(settings) as settings, progress_bar("Writing") as progress:
+    with connected(stored_in(settings)) as settings, progress_bar("Writing") as progress:
 
         def counted() -> Iterator["pl.DataFrame"]:
             nonlocal rows

@@ -43,7 +43,7 @@ def _checked_files(
                 if "--" not in str(error):
                     raise
                 raise InvalidInputError(
-                    f"{error}\n`matchtree import {kind} {file}` takes every flag. Then run `matchtree up`."
+                    f"{error}\nGive that flag to `matchtree import {kind} {file}`. Then run `matchtree up`."
                 ) from None
         yield sources
 

@@ -1,8 +1,11 @@
 """The `matchtree` command."""
 
 import io
+import os
 import signal
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -18,8 +21,9 @@ app = typer.Typer(
     help="Candidate retrieval for recommenders. Settings come from MATCHTREE_* variables and flags.",
     epilog="Start with `matchtree demo`, or on your own data with `matchtree up --from orders.csv`.",
     no_args_is_help=True,
-    rich_markup_mode="markdown",  # which fills paragraphs to the terminal's width
+    rich_markup_mode=None,  # Boxes would leave the descriptions a quarter of the width.
     add_completion=False,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 110},
     pretty_exceptions_enable=False,
 )
 for command in (demo, up, features, serve, train, trainer, evaluate, restore, seed):
@@ -30,7 +34,22 @@ app.add_typer(exporting.app, name="export")
 app.add_typer(models.app, name="models")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"matchtree {version('matchtree')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
+    # Threads that spin while they wait make training several times slower beside any other work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     # SIGTERM unwinds like Ctrl-C, so that leases are given back and child processes stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # So does closing the terminal, unless under nohup.

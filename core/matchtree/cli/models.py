@@ -28,7 +28,7 @@ def list_by_default(context: typer.Context, data_dir: DataDir = None) -> None:
 
 @app.command("list")
 def list_versions(data_dir: DataDir = None) -> None:
-    """List the versions, oldest first, with the release gate's verdicts."""
+    """List the versions and the gate's verdicts."""
     registry = _registry(data_dir)
     manifests, routing = registry.manifests(), registry.routing()
     if not manifests:
@@ -61,13 +61,13 @@ def activate(version: Version, data_dir: DataDir = None) -> None:
 
 @app.command()
 def rollback(data_dir: DataDir = None) -> None:
-    """Return to the version that was active before, and stay on it until `unpin`."""
+    """Return to the version before, and pin it until `unpin`."""
     _describe(_registry(data_dir).roll_back())
 
 
 @app.command()
 def unpin(data_dir: DataDir = None) -> None:
-    """Let the trainer activate the versions that it publishes from now on."""
+    """Let the trainer activate versions again."""
     _describe(_registry(data_dir).unpin())
 
 
@@ -76,7 +76,10 @@ def prune(
     keep: Annotated[int, typer.Option(min=0, help="How many of the newest versions to keep.")] = 5,
     data_dir: DataDir = None,
 ) -> None:
-    """Delete old versions, sparing those that serve and the one to roll back to."""
+    """Delete old versions.
+
+    It spares those that serve and the one to roll back to.
+    """
     removed = _registry(data_dir).prune(keep)
     typer.echo("\n".join(f"Removed {version}." for version in removed) or "Nothing to remove.")
 
@@ -99,7 +102,10 @@ def stop(data_dir: DataDir = None) -> None:
 
 @ab.command()
 def report(redis_url: RedisUrl = None, data_dir: DataDir = None) -> None:
-    """Show each version's hit rate since the test began, or with no test over the last 60 days."""
+    """Show each version's hit rate.
+
+    It counts since the test began, or with no test over the last 60 days.
+    """
     from matchtree.store.ab_report import ab_report, as_percent
     from matchtree.store.embedded import connected
 

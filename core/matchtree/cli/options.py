@@ -23,6 +23,13 @@ AllowNoKeys = Annotated[
 ]
 
 
+def stored_in(settings: Settings) -> Settings:
+    """For commands that only read: a mistyped folder must not pass for an empty deployment."""
+    if not settings.data_url and not settings.data_dir.is_dir():
+        raise InvalidInputError(f"There is no data folder at {settings.data_dir}. Name it with --data-dir.")
+    return settings
+
+
 def load_settings(**flags: Any) -> Settings:
     """The `MATCHTREE_*` variables, overridden by the flags that were given."""
     given = {name: value for name, value in flags.items() if value is not None}

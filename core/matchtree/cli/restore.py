@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from matchtree.cli.options import DataDir, RedisUrl, load_settings
+from matchtree.cli.options import DataDir, RedisUrl, load_settings, stored_in
 
 Replace = Annotated[
     bool,
@@ -17,7 +17,7 @@ def restore(replace: Replace = False, redis_url: RedisUrl = None, data_dir: Data
     from matchtree.store.embedded import connected
     from matchtree.store.restore import restore_redis
 
-    with connected(load_settings(redis_url=redis_url, data_dir=data_dir)) as settings:
+    with connected(stored_in(load_settings(redis_url=redis_url, data_dir=data_dir))) as settings:
         restored = restore_redis(settings, replace)
     typer.echo(
         f"Restored {restored.items:,} items and {restored.users:,} users from {restored.events:,} events."

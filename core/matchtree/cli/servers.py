@@ -43,7 +43,9 @@ def up(
     redis_url: RedisUrl = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Run everything on one port: feature server, targeting API, console and trainer.
+    """Run everything on one port.
+
+    That is the feature server, the targeting API, the console and the trainer.
 
     --map, --columns, --min-value and --time-format describe the --from file, and --encoding both files.
     For any other flag, load the file with `matchtree import` and then run `matchtree up`.

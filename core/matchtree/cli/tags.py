@@ -16,7 +16,7 @@ def explain_tags(
     tags: Annotated[int, typer.Option(min=1, max=100, help="Tags to list for each feature.")] = 5,
     data_dir: DataDir = None,
 ) -> None:
-    """List the most influential tags of each feature that the tag model learnt."""
+    """List the tags behind each learnt feature."""
     from matchtree.retrieval.tags.model import TagModel
     from matchtree.store.registry import Registry
 

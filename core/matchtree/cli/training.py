@@ -143,7 +143,10 @@ def evaluate(
     redis_url: RedisUrl = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Train without some test events, and measure on them beside simple baselines. Publishes nothing."""
+    """Measure a model beside simple baselines.
+
+    It trains without some test events, and publishes nothing.
+    """
     settings = _settings_from(context)
     from matchtree.store.embedded import connected
     from matchtree_trainer.evaluation.report import tables
