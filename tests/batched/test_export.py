@@ -101,6 +101,7 @@ def test_a_failure_half_way_leaves_the_old_file_and_nothing_else(settings, redis
 
 
 def test_mistakes_get_a_sentence(settings, file):
+    settings.data_dir.mkdir()
     for words, sentence in [
         ([file], "No model is active"),
         ([file, "--k", 1001], "--k is not valid: .* 1000"),
