@@ -15,6 +15,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
+from benchmarks.speed.sides import BRANCHING, node_vectors
 from benchmarks.speed.vectors import WIDTH, K, generated
 from matchtree.retrieval.arrays import unit
 from matchtree.retrieval.batched.descent import Descent
@@ -25,7 +26,6 @@ from matchtree.versions import require_device
 from matchtree_trainer.kmeans_tree import kmeans_tree
 from tests.support.models import model_of, recommender_of, user_of
 
-BRANCHING = 8
 EXACT_SCORES_AT_ONCE = 2**28
 
 
@@ -80,7 +80,8 @@ def main():
     device, rng = arguments.device, np.random.default_rng(arguments.seed)
     require_device(device)
     vectors, ids = generated(arguments.items, rng).items, list(map(str, range(arguments.items)))
-    model = model_of(ids, vectors, kmeans_tree(unit(vectors), BRANCHING, rng))
+    tree = kmeans_tree(unit(vectors), BRANCHING, rng)
+    model = model_of(ids, vectors, tree, node_vectors(tree, vectors))
     recommender = recommender_of(model, Catalogue().with_ids(ids)).batched_on(device)
     items = torch.as_tensor(vectors, device=device)
 

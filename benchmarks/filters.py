@@ -17,11 +17,12 @@ from benchmarks.speed.vectors import WIDTH, K, generated
 from matchtree.records import ItemRecord
 from matchtree.retrieval.arrays import ranked, unit
 from matchtree.retrieval.compiled.search import CompiledSearch
+from matchtree.retrieval.eligibility import Eligibility
 from matchtree.retrieval.inner_products import inner_products
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import CatalogueFilter, Filters, Sieve
 from matchtree.retrieval.live.selection import Query, select
-from matchtree.retrieval.search import taper_for
+from matchtree.retrieval.search import beam_widths, taper_for
 from matchtree_trainer.kmeans_tree import kmeans_tree
 
 SHARES = (1, 0.5, 0.05, 0.001)
@@ -59,6 +60,9 @@ def main():
     tree = kmeans_tree(unit(vectors), BRANCHING, rng)
     levels, sieve = node_vectors(tree, vectors), Sieve(tree, catalogue)
     layout = layout_of(tree, levels)
+    # A server compiles the kernel before it is ready, so that is no part of a filter's first use.
+    everything = Eligibility.of(tree, np.ones(len(vectors), bool))
+    CompiledSearch(layout, users[0]).best(everything, beam_widths(everything, K), K)
     index = faiss.index_factory(
         WIDTH, f"IVF{2 * round(len(vectors) ** 0.5)},Flat", faiss.METRIC_INNER_PRODUCT
     )

@@ -40,15 +40,18 @@ def user_of(*item_ids, types=None, start=START, step=1000):
     return UserRecord(item_ids, types or ["view"] * len(item_ids), times, [None] * len(item_ids))
 
 
-def model_of(item_ids, vectors, tree):
-    """A `sequence` model whose user vector is the last item's, standardised, and whose nodes are means."""
+def model_of(item_ids, vectors, tree, levels=None):
+    """A `sequence` model whose user vector is the last item's, standardised, with nodes that are means.
+
+    `levels` gives other vectors, the items' last.
+    """
     config = {"width": vectors.shape[1], "heads": 1, "length": 8, "types": 0, "contexts": 0}
     encoder = HistoryEncoder(**config)
     for layer in (encoder.mix, encoder.contract):
         torch.nn.init.zeros_(layer.weight)
         torch.nn.init.zeros_(layer.bias)
     arrays = prefixed("encoder.", weights_of(encoder))
-    for level, rows in enumerate([*tree.means(vectors, np.ones(len(vectors))), vectors]):
+    for level, rows in enumerate(levels or [*tree.means(vectors, np.ones(len(vectors))), vectors]):
         arrays[f"vectors.{level}"], arrays[f"biases.{level}"] = rows, np.zeros(len(rows), np.float32)
     vocabularies = Vocabularies(Vocabulary(item_ids), Vocabulary(), Vocabulary())
     return TreeModel(vocabularies, "sequence", SequenceScorer(config, arrays, tree))
