@@ -9,6 +9,11 @@ from tests.support.redis_server import RedisServer
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Workers must collect equal ids, and bytes may hold a clock, as gzip and zip headers do."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_outside_settings():
     """A developer's own MATCHTREE_* variables must not point the tests at their data."""

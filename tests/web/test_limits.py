@@ -50,10 +50,11 @@ def test_a_body_at_the_limit_arrives_whole_and_one_byte_more_is_refused(http, pa
     ("body", "encoding", "status"),
     [
         (b"[]", "gzip", 422),
-        (gzip.compress(b"[]")[:-3], "gzip", 422),
-        (gzip.compress(b"[]") * 2, "gzip", 422),
+        (gzip.compress(b"[]", mtime=0)[:-3], "gzip", 422),
+        (gzip.compress(b"[]", mtime=0) * 2, "gzip", 422),
         (b"[]", "br", 415),
     ],
+    ids=["not packed", "cut short", "two members", "unknown encoding"],
 )
 def test_a_body_that_cannot_be_unpacked_is_refused(http, body, encoding, status):
     assert http.post("/v1/events", content=body, headers={"Content-Encoding": encoding}).status_code == status
