@@ -1,5 +1,6 @@
 """The compiled search against the plain one."""
 
+import signal
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -46,7 +47,7 @@ def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(monkeypatch):
     assert len(answered) == 40 and all(answered)
     assert np.mean(overlaps, axis=0).min() > 0.97
     # Saved, loaded or changed, every index of one width must use the code that the warm-up compiled.
-    widths = [layout[2].dtype.size for layout, *_ in kernel.descend.signatures]
+    widths = [layout[2].dtype.size for layout, *_ in kernel.descend.__wrapped__.signatures]
     assert len(widths) == len(set(widths))
 
 
@@ -92,3 +93,20 @@ def test_the_warm_up_compiles_the_kernel_for_a_catalogue_that_does_not_need_it_y
 def test_the_beam_tapers_more_slowly_than_the_tree_narrows(branching):
     """Otherwise the narrow beam near the root would decide everything."""
     assert 1.5 / branching < taper_for(Tree.balanced(np.arange(2**15), branching)) < 1
+
+
+def test_an_interrupt_during_a_search_stays_an_interrupt():
+    rng = np.random.default_rng(0)
+    index = random_shop(rng, "sequence", Tree.balanced(rng.permutation(3000), 6), "cpu").tree
+    query = Query(user_of(*index.catalogue.items.ids[:30]), k=20, beam=40)
+    index.candidates(query)
+    earlier = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for _ in range(100):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.001)
+                for _ in range(10_000):
+                    index.candidates(query)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, earlier)

@@ -1,7 +1,8 @@
 """How the kernels are compiled, and two things that Numba has no words for, in LLVM's portable terms."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from llvmlite import ir
 from numba import extending, njit, types
@@ -12,11 +13,30 @@ from matchtree.retrieval.compiled.codes import LANES
 # Its stub does not know that callers leave out the first argument.
 _intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
 CACHE_LINE = 64
 _I32 = ir.IntType(32)
 
 # Not all of fastmath: a damaged model's NaN must reach the list, and never become an index.
 compiled = njit(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy", cache=True)
+
+
+def interruptible(kernel: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """For a kernel that returns a tuple of arrays: Numba would wrap a Ctrl-C there in SystemErrors."""
+
+    @wraps(kernel)
+    def call(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        try:
+            return kernel(*arguments, **named)
+        except SystemError as error:
+            first: BaseException = error
+            while first.__cause__:
+                first = first.__cause__
+            raise first from None
+
+    return call
 
 
 def _bytes_at(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:

@@ -7,7 +7,7 @@ are cast to unsigned, which spares the check for a negative one.
 import numpy as np
 
 from matchtree.retrieval.arrays import Floats, Ints, Mask
-from matchtree.retrieval.compiled.intrinsics import CACHE_LINE, compiled, dot, prefetch
+from matchtree.retrieval.compiled.intrinsics import CACHE_LINE, compiled, dot, interruptible, prefetch
 from matchtree.retrieval.compiled.layout import NODE, Layout, SlotTerms
 
 _AHEAD = 32
@@ -18,6 +18,7 @@ _QUERY_STEPS = 4095
 _NODES_A_LINE = CACHE_LINE // NODE.itemsize
 
 
+@interruptible
 @compiled
 def descend(
     layout: Layout,

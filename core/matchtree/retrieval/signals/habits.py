@@ -7,7 +7,7 @@ import numpy as np
 
 from matchtree.records import DAY_MS
 from matchtree.retrieval.arrays import Floats, Ints
-from matchtree.retrieval.compiled.intrinsics import compiled
+from matchtree.retrieval.compiled.intrinsics import compiled, interruptible
 from matchtree.retrieval.signals.calendar import Calendar
 
 _HALF_LIVES = np.array([1.0, 14.0, 90.0], np.float32)
@@ -63,6 +63,7 @@ class Habits:
         return decay
 
 
+@interruptible
 @compiled
 def _summed_by_category(categories: Ints, values: Floats) -> tuple[Ints, Floats]:
     """From each event's categories (T, width) and values (T, F): the categories, as met, and their sums."""
