@@ -15,15 +15,13 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
-from benchmarks.speed.sides import BRANCHING, node_vectors
+from benchmarks.speed.sides import node_vectors, tree_of
 from benchmarks.speed.vectors import WIDTH, K, generated
-from matchtree.retrieval.arrays import unit
 from matchtree.retrieval.batched.descent import Descent
 from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import Filters
 from matchtree.retrieval.live.selection import Query
 from matchtree.versions import require_device
-from matchtree_trainer.kmeans_tree import kmeans_tree
 from tests.support.models import model_of, recommender_of, user_of
 
 EXACT_SCORES_AT_ONCE = 2**28
@@ -80,7 +78,7 @@ def main():
     device, rng = arguments.device, np.random.default_rng(arguments.seed)
     require_device(device)
     vectors, ids = generated(arguments.items, rng).items, list(map(str, range(arguments.items)))
-    tree = kmeans_tree(unit(vectors), BRANCHING, rng)
+    tree = tree_of(vectors, rng)
     model = model_of(ids, vectors, tree, node_vectors(tree, vectors))
     recommender = recommender_of(model, Catalogue().with_ids(ids)).batched_on(device)
     items = torch.as_tensor(vectors, device=device)

@@ -12,10 +12,10 @@ import faiss
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.speed.sides import BRANCHING, layout_of, node_vectors
+from benchmarks.speed.sides import layout_of, node_vectors, tree_of
 from benchmarks.speed.vectors import WIDTH, K, generated
 from matchtree.records import ItemRecord
-from matchtree.retrieval.arrays import ranked, unit
+from matchtree.retrieval.arrays import ranked
 from matchtree.retrieval.compiled.search import CompiledSearch
 from matchtree.retrieval.eligibility import Eligibility
 from matchtree.retrieval.inner_products import inner_products
@@ -23,7 +23,6 @@ from matchtree.retrieval.live.catalogue import Catalogue
 from matchtree.retrieval.live.filters import CatalogueFilter, Filters, Sieve
 from matchtree.retrieval.live.selection import Query, select
 from matchtree.retrieval.search import beam_widths, taper_for
-from matchtree_trainer.kmeans_tree import kmeans_tree
 
 SHARES = (1, 0.5, 0.05, 0.001)
 PROBES = 32
@@ -57,7 +56,7 @@ def main():
             for n, draw in enumerate(draws.tolist())
         ]
     )
-    tree = kmeans_tree(unit(vectors), BRANCHING, rng)
+    tree = tree_of(vectors, rng)
     levels, sieve = node_vectors(tree, vectors), Sieve(tree, catalogue)
     layout = layout_of(tree, levels)
     # A server compiles the kernel before it is ready, so that is no part of a filter's first use.

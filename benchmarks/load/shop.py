@@ -6,7 +6,7 @@ import torch
 from benchmarks.speed import sides, vectors
 from matchtree.events import MAX_BATCH
 from matchtree.records import DAY_MS
-from matchtree.retrieval.arrays import prefixed, unit
+from matchtree.retrieval.arrays import prefixed
 from matchtree.retrieval.model import TreeModel, Vocabularies
 from matchtree.retrieval.scorers.encoder import HistoryEncoder
 from matchtree.retrieval.scorers.sequence import SequenceScorer
@@ -16,7 +16,6 @@ from matchtree.retrieval.weights import frozen_with, weights_of
 from matchtree.store.archive import catch_up
 from matchtree.store.registry import Registry
 from matchtree.versions import Version
-from matchtree_trainer.kmeans_tree import kmeans_tree
 from tests.support.models import START
 from tests.support.posting import store_rows
 
@@ -27,7 +26,7 @@ USERS, EVENTS_A_USER = 2000, 30
 def model(count, rng):
     torch.manual_seed(0)
     items = vectors.generated(count, rng, CONFIG["width"]).items
-    tree = kmeans_tree(unit(items), sides.BRANCHING, rng)
+    tree = sides.tree_of(items, rng)
     arrays = prefixed("encoder.", weights_of(HistoryEncoder(**CONFIG)))
     for level, rows in enumerate(sides.node_vectors(tree, items)):
         arrays[f"vectors.{level}"], arrays[f"biases.{level}"] = rows, np.zeros(len(rows), np.float32)

@@ -38,7 +38,7 @@ def network_alone(dataset, settings):
     all_steps = settings.epochs * len(draw_examples(timeline, settings, rng).targets) / plan.batch_size
     for number, stretch in enumerate(plan.rounds):
         if number and learnt:
-            learner.use_tree(learner.learnt_tree(plan.branching), timeline)
+            learner.use_tree(learner.learnt_tree(plan.branching, timeline), timeline)
         rates = np.linspace(
             stretch.start, stretch.end, max(round(stretch.share * all_steps), 1), endpoint=False
         )

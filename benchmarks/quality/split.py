@@ -64,6 +64,11 @@ def _events(records, without_last):
         for user, record in records.items()
         for item, time in zip(record.item_ids[:-without_last], record.times, strict=False)
     ]
-    return pl.DataFrame(rows, schema=["user_id", "item_id", "timestamp"], orient="row").with_columns(
+    return as_logged(pl.DataFrame(rows, schema=["user_id", "item_id", "timestamp"], orient="row"))
+
+
+def as_logged(events):
+    """Views with no context."""
+    return events.with_columns(
         type=pl.lit("view"), context=pl.lit([], pl.List(pl.Struct({"key": pl.String, "value": pl.String})))
     )

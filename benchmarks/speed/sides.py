@@ -33,6 +33,11 @@ def ladder(first, last):
     return sorted({round(first * 2 ** (step / 3)) for step in range(int(3 * np.log2(last / first)) + 1)})
 
 
+def tree_of(items, rng):
+    """The trainer takes an item's prominence from its events. Bare vectors have only their norms."""
+    return kmeans_tree(unit(items), BRANCHING, rng, np.log(np.linalg.norm(items, axis=1) + 1e-9))
+
+
 def node_vectors(tree, items):
     return [*tree.means(items, np.linalg.norm(items, axis=1).astype(float) ** NORM_POWER), items]
 
@@ -44,7 +49,7 @@ def layout_of(tree, levels):
 
 
 def matchtree(items):
-    tree = kmeans_tree(unit(items), BRANCHING, np.random.default_rng(0))
+    tree = tree_of(items, np.random.default_rng(0))
     layout = layout_of(tree, node_vectors(tree, items))
     everything, taper = Eligibility.of(tree, np.ones(len(items), bool)), taper_for(tree)
 

@@ -48,8 +48,10 @@ def test_planted_groups_become_subtrees(learnt):
 @given(generators, st.integers(1, 300), st.integers(2, 12), st.sampled_from([0, 0.5, 1]), st.booleans())
 def test_a_kmeans_tree_has_no_empty_or_huge_node(rng, items, branching, share_alike, split_further):
     vectors = unit(rng.normal(size=(items, 3)).astype(np.float32) * (rng.random((items, 1)) >= share_alike))
-    with mock.patch("matchtree_trainer.kmeans_tree._WIDEST", 3 if split_further else 4096):
-        tree = kmeans_tree(vectors, branching, rng)
+    with mock.patch.multiple(
+        "matchtree_trainer.kmeans_tree", _WIDEST=3 if split_further else 4096, _LARGE=100
+    ):
+        tree = kmeans_tree(vectors, branching, rng, rng.integers(3, size=items) * (1 - share_alike))
     assert tree.item_count == items
     assert all(children.lengths.min() >= 1 for children in tree.children)
     assert tree.children[-1].lengths.max() <= 4 * branching
@@ -63,3 +65,19 @@ def test_a_kmeans_tree_keeps_groups_of_unequal_size_apart(monkeypatch, widest):
     vectors = unit(np.eye(16)[groups] + rng.normal(0, 0.05, (1000, 16))).astype(np.float32)
     families = kmeans_tree(vectors, 8, rng).parents[-1]
     assert len(set(zip(groups, families, strict=True))) == len(set(families)) < 200
+
+
+@pytest.mark.parametrize("scale", [0.1, 1000])
+def test_in_a_large_catalogue_the_prominent_items_of_a_taste_share_nodes(monkeypatch, scale):
+    rng = np.random.default_rng(0)
+    tastes, prominent = rng.integers(4, size=4000), rng.random(4000) < 0.1
+    directions = unit(np.eye(32)[tastes] + rng.normal(0, 0.1, (4000, 32))).astype(np.float32)
+
+    def prominent_neighbours(families):
+        return (np.bincount(families, prominent) / np.bincount(families))[families[prominent]].mean()
+
+    assert prominent_neighbours(kmeans_tree(directions, 8, rng, scale * prominent).parents[-1]) < 0.3
+    monkeypatch.setattr("matchtree_trainer.kmeans_tree._LARGE", 4000)
+    families = kmeans_tree(directions, 8, rng, scale * prominent).parents[-1]
+    assert prominent_neighbours(families) > 0.95
+    assert len(set(zip(tastes, families, strict=True))) == len(set(families))

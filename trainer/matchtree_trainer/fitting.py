@@ -135,7 +135,7 @@ class _Run:
     def _tree(self, trained: bool) -> Tree:
         rng, kind = self.learner.rng, self.settings.tree
         if kind == "learnt" and trained:
-            return self.learner.learnt_tree(self.branching)
+            return self.learner.learnt_tree(self.branching, self.train)
         if not trained:
             self.progress("Preparing", 0)
             proposed = self.learner.prepare(self.train)

@@ -109,7 +109,7 @@ class Learner(ABC, Generic[Batch]):
     def clustering_vectors(self) -> Floats:
         """(N, D), from which the next tree is learnt."""
 
-    def learnt_tree(self, branching: int) -> Tree:
+    def learnt_tree(self, branching: int, timeline: Timeline) -> Tree:
         return clustered_tree(self.clustering_vectors(), branching, self.rng)
 
     @abstractmethod

@@ -124,8 +124,9 @@ class SequenceLearner(Learner[Packed]):
         vectors = self.items.folded()[:, :-1]
         return unit(vectors - vectors.mean(axis=0))
 
-    def learnt_tree(self, branching: int) -> Tree:
-        return kmeans_tree(self.clustering_vectors(), branching, self.rng)
+    def learnt_tree(self, branching: int, timeline: Timeline) -> Tree:
+        popularity = np.log1p(timeline.uses(self.dataset.item_count))
+        return kmeans_tree(self.clustering_vectors(), branching, self.rng, popularity)
 
     def scorer(self) -> SequenceScorer:
         levels = [

@@ -49,7 +49,7 @@ class DistilledLearner(NetworkLearner):
     def prepare(self, timeline: Timeline) -> Tree:
         self.teacher.learn(timeline)
         self.set_nodes(self.teacher.item_vectors(self.config["width"]))
-        return self.learnt_tree(self.settings.branching or self.plan.branching)
+        return self.learnt_tree(self.settings.branching or self.plan.branching, timeline)
 
     def use_tree(self, tree: Tree, timeline: Timeline) -> None:
         super().use_tree(tree, timeline)
