@@ -15,7 +15,8 @@ from matchtree.retrieval.tree import Tree
 _WIDEST = 4096
 _ITERATIONS = 8
 _FITTED_PER_CLUSTER = 48
-_ROWS_AT_ONCE = 2048
+_ROWS_AT_ONCE = 256
+"""Their scores against every centre stay in the cache."""
 _OVERSIZE = 4
 """A cluster of more than this many times the intended size is cut up: equal vectors cannot be told apart."""
 _LARGE = 200_000
@@ -66,11 +67,12 @@ def _clusters(vectors: Floats, size: int, rng: np.random.Generator) -> Ints:
     if count == 1:
         return np.zeros(len(vectors), np.int64)
     sample = vectors[rng.choice(len(vectors), min(count * _FITTED_PER_CLUSTER, len(vectors)), replace=False)]
-    centres = sample[:count]
+    centres, nearest = sample[:count], np.empty(0, np.int64)
     for _ in range(_ITERATIONS):
-        earlier, centres = centres, _centres(sample, _nearest(sample, centres))
-        if np.array_equal(earlier, centres):
+        earlier, nearest = nearest, _nearest(sample, centres)
+        if np.array_equal(earlier, nearest):
             break
+        centres = _centres(sample, nearest)
     nearest = _nearest(vectors, centres)
     order = np.argsort(nearest, kind="stable")
     places = np.arange(len(order)) - nearest[order].searchsorted(nearest[order])
