@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import redis
 
 from matchtree.store.embedded import server_program
@@ -39,6 +40,11 @@ class RedisServer:
         return self
 
     def __exit__(self, *_):
+        # A child that rewrites the append-only file would outlive Redis, and write on as the folder goes.
+        if self.process.poll() is None:
+            self.process.send_signal(signal.SIGSTOP)
+            for child in psutil.Process(self.process.pid).children():
+                child.kill()
         self.kill()
 
     def client(self):
