@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -7,6 +8,11 @@ from tests.support.redis_server import RedisServer
 
 # The tests' models are tiny, and tests run side by side: more threads would only wait for each other.
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+# Under nohup or `&`, servers would inherit an ignored signal. A handler is not inherited.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) is signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 def pytest_make_parametrize_id(val, argname):
