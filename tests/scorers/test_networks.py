@@ -37,6 +37,13 @@ def test_the_fast_path_matches_the_plain_module(length):
     np.testing.assert_allclose(folded, plain, atol=1e-4)
 
 
+@pytest.mark.parametrize("count", [0, 1, 15, 16, 17])
+def test_a_nodes_fast_logit_does_not_depend_on_its_place_in_a_tile(count):
+    user = FoldedUser(FoldedNetwork(scrambled(AttentionDnn).eval()), torch.randn(7, 24).numpy())
+    nodes = torch.randn(40, 24).numpy()
+    np.testing.assert_array_equal(user(nodes[::-1][:count]), user(nodes)[::-1][:count])
+
+
 @pytest.mark.parametrize("kind", [AttentionDnn, Dnn, ProductDnn])
 def test_the_training_form_matches_the_plain_module_and_its_gradients(kind):
     network = scrambled(kind).requires_grad_()

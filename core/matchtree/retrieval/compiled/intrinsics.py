@@ -11,7 +11,7 @@ from numba.core.cgutils import voidptr_t
 from matchtree.retrieval.compiled.codes import LANES
 
 # Its stub does not know that callers leave out the first argument.
-_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -49,7 +49,7 @@ def _size_of(context: Any, kind: Any) -> int:
     return size
 
 
-@_intrinsic
+@intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Starts to load the element at a contiguous array's flat `index`, which may be out of bounds."""
 
@@ -64,7 +64,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-@_intrinsic
+@intrinsic
 def dot(typing: Any, rows: Any, row: Any, query: Any) -> Any:
     """The product of one of the int8 `rows` and an int16 `query`. The rows' type says how wide they are."""
 
