@@ -94,11 +94,14 @@ class Serving:
         self._failed_at = {version: at for version, at in self._failed_at.items() if version in named}
         if wanted != self.routing:
             before = self.routing
-            await self._apply(wanted, named)
+            retired = await self._apply(wanted, named)
             if self.routing != before:
+                # Whoever drops a model last unmaps it, which would stall the event loop for many requests.
+                await asyncio.to_thread(retired.clear)
                 await asyncio.to_thread(return_free_memory)
 
-    async def _apply(self, wanted: Routing, named: list[str]) -> None:
+    async def _apply(self, wanted: Routing, named: list[str]) -> list[Recommender]:
+        """Returns those that no longer serve."""
         missing = [version for version in named if version not in self._state.versions]
         loaded = {version: each for version in missing if (each := await self._load(version))}
         if not self.routing.active and wanted.active in self.load_errors:
@@ -126,6 +129,7 @@ class Serving:
             self._state = _State(state.popular, routing, serving)
         if routing.active != state.routing.active:
             logger.info("Now serving model %s.", routing.active)
+        return [each for version, each in ready.items() if version not in serving]
 
     async def _load(self, version: str) -> Recommender | None:
         if time.monotonic() < self._failed_at.get(version, -RETRY_LOAD_AFTER_S) + RETRY_LOAD_AFTER_S:
