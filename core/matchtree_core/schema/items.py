@@ -72,6 +72,14 @@ class ItemRecord:
             given.get("posted"),
         )
 
+    @property
+    def title(self) -> str:
+        return str(self.details.get("title", ""))
+
+    @property
+    def description(self) -> str:
+        return str(self.details.get("description", ""))
+
     def as_posted(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ITEM_FIELDS if name not in _DETAILS} | dict(
             self.details

@@ -11,6 +11,7 @@ from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, Mask, Ragged,
 from matchtree_core.models.cooccurrence import NO_LINES, Lines
 from matchtree_core.models.signals.activity import Activity
 from matchtree_core.models.tags.inputs import Profile, item_profile
+from matchtree_core.models.text.words import first_words, words_of
 from matchtree_core.models.vocabulary import Vocabulary
 from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.records import RECENT_LINES_KEPT, BasketKind, ItemActivity, tag_key
@@ -35,6 +36,9 @@ class Catalogue:
     predecessors: Ragged = field(default_factory=lambda: Ragged.of([]))
     given_tags: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
     """The tags that users gave each item, where `tags` holds the shop's."""
+    titles: Facet = field(default_factory=Facet)
+    """The words of each item's title."""
+    descriptions: Facet = field(default_factory=Facet)
     groups: Facet = field(default_factory=Facet)
     numbers: Numbers = field(default_factory=Numbers)
     appeared: Floats = field(default_factory=lambda: np.empty(0))
@@ -89,6 +93,8 @@ class Catalogue:
             categories=self.categories.updated(NO_INDICES, [], size),
             labels=self.labels.updated(NO_INDICES, [], size),
             tags=self.tags.updated(NO_INDICES, [], size),
+            titles=self.titles.updated(NO_INDICES, [], size),
+            descriptions=self.descriptions.updated(NO_INDICES, [], size),
             groups=self.groups.updated(NO_INDICES, [], size),
             numbers=self.numbers.updated(NO_INDICES, [], size),
             appeared=padded_to(self.appeared, size, np.nan),
@@ -123,6 +129,10 @@ class Catalogue:
             numbers=grown.numbers.updated(items, [record.numbers or {} for record in records], size),
             categories=grown.categories.updated(items, (record.categories for record in records), size),
             labels=grown.labels.updated(items, labels, size),
+            titles=grown.titles.updated(items, (words_of(record.title) for record in records), size),
+            descriptions=grown.descriptions.updated(
+                items, (first_words(record.description) for record in records), size
+            ),
             tags=grown.tags.updated(items, (map(tag_key, record.tags) for record in records), size),
         )
 

@@ -1,0 +1,1 @@
+"""What items say: their words, and the vectors made of them."""

@@ -1,0 +1,33 @@
+"""Splits text in any script into words, with no dictionary."""
+
+import re
+import unicodedata
+from itertools import islice
+from operator import add
+
+DESCRIPTION_WORDS = 48
+"""Only a description's first words are read: they say what the item is."""
+_LONGEST_WORD = 40
+
+_MARKS = "".join(filter(lambda each: unicodedata.category(each)[0] == "M", map(chr, range(0x300, 0x3100))))
+# Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, whose words are not set apart by spaces.
+_UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
+_RUNS = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_MARKS}])+)")
+_ASCII_WORDS = re.compile("[a-z0-9]+")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+
+
+def words_of(text: str) -> list[str]:
+    """Each once, in order, without case or accents. Text with no spaces gives its characters and pairs."""
+    if text.isascii():
+        words = _ASCII_WORDS.findall(text.lower())
+    else:
+        plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+        words = []
+        for unspaced, word in _RUNS.findall(unicodedata.normalize("NFC", plain)):
+            words += [word] if word else [*map(add, unspaced, unspaced[1:]), *unspaced]
+    return list(dict.fromkeys(word[:_LONGEST_WORD] for word in words))
+
+
+def first_words(description: str) -> list[str]:
+    return list(islice(words_of(description[: 12 * DESCRIPTION_WORDS]), DESCRIPTION_WORDS))
