@@ -27,8 +27,8 @@ class Page:
         self.room = query.k
         self.pins: list[Pinned] = []
         self.notes: list[str] = []
-        self.passed_over: Counter[str] = Counter()
-        """How many items each limit has turned away."""
+        self.passed_over: dict[int, str] = {}
+        """The items turned away, each with the limit that did."""
         self._held = NO_INDICES
         self._grouped = len(catalogue.groups.rows.values) > 0 and not isinstance(query, RankQuery)
         self._groups: set[int] = set()
@@ -102,11 +102,11 @@ class Page:
         for place, (item, group) in enumerate(zip(items.tolist(), groups, strict=True)):
             categories = values[offsets[place] : offsets[place + 1]] if limit else ()
             if group in self._groups:
-                self.passed_over["group"] += 1
+                self.passed_over[item] = "group"
             elif item in self._own and self._repeats_left <= 0 and not forced:
-                self.passed_over["repeat_share"] += 1
+                self.passed_over[item] = "repeat_share"
             elif limit and not forced and any(self._categories[each] >= limit for each in categories):
-                self.passed_over["max_per_category"] += 1
+                self.passed_over[item] = "max_per_category"
             else:
                 places.append(place)
                 self._repeats_left -= item in self._own

@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from matchtree_core.models.arrays import Ints
 from matchtree_core.models.version import Version
 from matchtree_core.schema.interest import IMPRESSION_TYPES
 from matchtree_core.schema.queries import Query
@@ -20,6 +19,7 @@ from matchtree_core.serving.lookup import Request, look_up
 from matchtree_core.serving.page import Page
 from matchtree_core.serving.retrieval import retrieve
 from matchtree_core.serving.shaping import Answer, Section, section_of, shape
+from matchtree_core.serving.trace import Trace
 
 NO_HISTORY = UserRecord()
 
@@ -37,17 +37,20 @@ class Pipeline:
     def of(cls, catalogue: Catalogue, models: Version, beam: int, version: str | None = None) -> Self:
         return cls(Indexes.of(PopularIndex.of(catalogue), models, version), beam)
 
-    def run(self, query: Query, stored: UserRecord = NO_HISTORY, trace: list[Ints] | None = None) -> Answer:
-        """`trace` receives the beam of each inner level."""
+    def run(self, query: Query, stored: UserRecord = NO_HISTORY, trace: Trace | None = None) -> Answer:
+        """`trace` receives what each stage did."""
         request = look_up(query, stored, self.indexes.catalogue, self.beam, self.impression_types)
         encoded, page, sections = encode(request, self.indexes), Page(request), list[Section]()
         eligibility = encoded[-1].filters.eligibility(request.filters)
         page.pin(eligibility)
         for each in encoded:
             own = eligibility if each is encoded[-1] else each.filters.eligibility(request.filters)
-            passes = [
-                page.take(rescore(request, found)) for found in retrieve(each.scoring, own, page, trace)
-            ]
+            passes = []
+            for found in retrieve(each.scoring, own, page, trace):
+                rescored = rescore(request, found)
+                passes.append(page.take(rescored))
+                if trace:
+                    trace.searches[-1].rescored, trace.passed_over = rescored, page.passed_over
             sections.append(section_of(each, passes, sections, query.explain))
         return shape(page, self.indexes.version, sections, encoded[0].notes, eligibility)
 

@@ -7,12 +7,13 @@ from matchtree_core.search.eligibility import Eligibility
 from matchtree_core.search.plain import Found
 from matchtree_core.search.top_k import Scoring, top_k
 from matchtree_core.serving.page import Page
+from matchtree_core.serving.trace import Search, Trace
 
 _MOST_AT_ONCE = 16_384
 
 
 def retrieve(
-    scoring: Scoring, eligibility: Eligibility, page: Page, trace: list[Ints] | None = None
+    scoring: Scoring, eligibility: Eligibility, page: Page, trace: Trace | None = None
 ) -> Iterator[Found]:
     """Searches until the page, to which the caller adds what is found, is full or no item is left.
 
@@ -22,8 +23,11 @@ def retrieve(
     while page.room:
         if len(barred := page.barred()):
             eligibility = eligibility.without(barred)
-        found = top_k(scoring, eligibility, page.beam_for(count), count, trace)
+        beams: list[Ints] = []
+        found = top_k(scoring, eligibility, page.beam_for(count), count, beams if trace else None)
+        if trace:
+            trace.searches.append(Search(scoring, eligibility, beams, found))
         yield found
         if len(found.items) == eligibility.count:
             return
-        count, trace = min(2 * count, _MOST_AT_ONCE), None
+        count = min(2 * count, _MOST_AT_ONCE)

@@ -1,5 +1,6 @@
 """The last stage: from the items found to the answer, with its notes and explanations."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from operator import itemgetter
@@ -106,7 +107,7 @@ def shape(
             notes.append(f"The last {left_out} are unknown, or a filter or a cap rules them out.")
         return Answer(request, version, sections, notes)
     if len(items) < query.k:
-        limits = " and ".join(["max_per_category"] if query.max_per_category else page.passed_over)
+        limits = "max_per_category" if query.max_per_category else " and ".join(_passed_over(page))
         within = f" within {limits}" if limits else ""
         notes.append(f"Eligible items{within} number {len(items)}, fewer than the {query.k} asked for.")
     has_next = len(items) > 0 and page.leaves_more(items, eligibility)
@@ -130,9 +131,13 @@ def _rules_at_work(page: Page, eligibility: Eligibility) -> list[str]:
     query = page.request.query
     notes = [f"Items that pass the filters, {', '.join(query.range)} among them, number {eligibility.count}."]
     passed_over = [
-        f"Items passed over for {limit} number {count}." for limit, count in page.passed_over.items()
+        f"Items passed over for {limit} number {count}." for limit, count in _passed_over(page).items()
     ]
     return (notes if query.range else []) + passed_over
+
+
+def _passed_over(page: Page) -> Counter[str]:
+    return Counter(page.passed_over.values())
 
 
 def _with_pin(sections: list[Section], pin: Pinned, explain: bool) -> list[Section]:

@@ -10,6 +10,7 @@ from matchtree_core.schema.queries import Query
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.serving.indexes.catalogue import Catalogue
 from matchtree_core.serving.pipeline import Pipeline
+from matchtree_core.serving.trace import Trace
 
 SHOWN = {"kept": 5, "pruned": 2, "filtered": 1}
 """How many nodes of each outcome a level shows."""
@@ -21,14 +22,14 @@ _NAMED_SHARE = 0.2
 
 def draw_search(pipeline: Pipeline, query: Query, stored: UserRecord) -> dict[str, Any] | None:
     """None when the tree does not answer. Under `max_per_category`, this is the first pass."""
-    beams: list[Ints] = []
+    trace = Trace()
     answer = pipeline.run(
-        query.model_copy(update={"max_per_category": None, "explain": False}), stored, beams
+        query.model_copy(update={"max_per_category": None, "explain": False}), stored, trace
     )
     (source, found, _), index = answer.sections[0], pipeline.indexes.tree
     if source != "tree" or not index:
         return None
-    tree, catalogue = index.searchable.tree, index.catalogue
+    tree, catalogue, beams = index.searchable.tree, index.catalogue, trace.searches[0].beams
     eligibility = index.filters.eligibility(answer.request.filters)
     whole = None if beams else eligibility.listed
     paths = tree.ancestors(found.items)

@@ -14,6 +14,7 @@ from matchtree_core.models.tree import Tree
 from matchtree_core.schema.queries import Query
 from matchtree_core.search.compiled import kernel
 from matchtree_core.search.compiled.search import CompiledSearch
+from matchtree_core.serving.trace import Trace
 from matchtree_service.warm_up import warm_up
 from tests.support.models import user_of
 from tests.support.noisy_shops import assert_same_list, changed, noisy_scorer, random_query, random_shop
@@ -46,10 +47,11 @@ def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(monkeypatch):
     )
     overlaps = []
     for item_id in pipeline.indexes.catalogue.items.ids[:40]:
-        asked, traces = (Query(k=20), user_of(item_id)), ([], [])
+        asked, traces = (Query(k=20), user_of(item_id)), (Trace(), Trace())
         found, expected = pipeline.run(*asked, traces[0]), plain(pipeline).run(*asked, traces[1])
-        assert list(map(len, traces[0])) == list(map(len, traces[1]))
-        pairs = [(found.items, expected.items), *zip(*traces, strict=True)]
+        beams = [trace.searches[0].beams for trace in traces]
+        assert list(map(len, beams[0])) == list(map(len, beams[1]))
+        pairs = [(found.items, expected.items), *zip(*beams, strict=True)]
         overlaps.append([np.isin(ours, theirs).mean() for ours, theirs in pairs])
     assert len(answered) == 40 and all(answered)
     assert np.mean(overlaps, axis=0).min() > 0.97
