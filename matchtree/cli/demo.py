@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _SET_APART = {
     "redis_url": None,
     "data_url": None,
+    "namespace": None,
     "host": "127.0.0.1",
     "read_keys": (),
     "write_keys": (),

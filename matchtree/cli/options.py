@@ -58,6 +58,11 @@ def stored_in(settings: Settings) -> Settings:
     """For commands that only read: a mistyped folder must not pass for an empty deployment."""
     if not settings.data_url and not settings.data_dir.is_dir():
         raise InvalidInputError(f"There is no data folder at {settings.data_dir}. Name it with --data-dir.")
+    if not settings.data_url and not settings.local_dir.is_dir():
+        raise InvalidInputError(
+            f"{settings.data_dir} holds nothing of the namespace {settings.namespace}. "
+            "Check MATCHTREE_NAMESPACE and --data-dir."
+        )
     return settings
 
 

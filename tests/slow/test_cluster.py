@@ -210,6 +210,18 @@ def test_a_scan_covers_every_node_for_a_user_who_may_not_ask_about_the_cluster(c
         redis.RedisCluster.from_url(url)
 
 
+def test_a_namespace_has_slots_of_its_own(cluster, settings):
+    acme = changed(settings, namespace="acme")
+    add_events(settings, [event("stranger")])
+    add_events(acme, [event(user) for user in USERS])
+    catch_up(acme)
+    cluster.move(f"{{acme:{keys.partition_of('u0')}}}")
+    assert restore_redis(acme, replace=True).users == len(USERS)
+    assert (scanned_users(acme), scanned_users(settings)) == (sorted(USERS), ["stranger"])
+    assert all(histories(acme).values())
+    assert all(node.ask("KEYS", "mt-acme:{*") for node in cluster.nodes)
+
+
 def test_a_scan_finds_users_that_move_to_a_node_it_has_passed(cluster, settings):
     add_events(settings, [event(user) for user in USERS])
     wanted, first_scanned = set(map(keys.history, USERS)), cluster.owner(keys.absent(keys.PARTITIONS[0]))

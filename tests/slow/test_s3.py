@@ -139,6 +139,17 @@ def test_a_machine_keeps_few_copies_of_models_and_replaces_a_damaged_one(s3, dat
     assert len(s3.find(f"{data_url}/models/versions")) == 2 * 3
 
 
+def test_namespaces_share_a_bucket_and_a_machine_but_no_model(s3, data_url, tmp_path):
+    names = (None, "a", "ab")
+    registries = [Registry(Settings(data_url=data_url, data_dir=tmp_path, namespace=name)) for name in names]
+    versions = [publish(registry) for registry in registries]
+    for registry, version in zip(registries, versions, strict=True):
+        registry.activate(version)
+        assert (registry.prune(keep=1), [each.version for each in registry.manifests()]) == ([], [version])
+    assert s3.exists(f"{data_url}/namespaces/a/models/versions/{versions[1]}/tree.json")
+    assert (tmp_path / "namespaces" / "a" / "model-cache" / versions[1]).is_dir()
+
+
 @pytest.mark.parametrize("mistake", ["bucket", "secret", "endpoint"])
 def test_a_wrong_setting_gets_a_sentence_and_never_passes_for_an_empty_store(data_url, monkeypatch, mistake):
     settings = Settings(data_url=data_url)

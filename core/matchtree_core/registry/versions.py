@@ -38,7 +38,7 @@ _EARLIER_KEPT = 50
 class Registry:
     def __init__(self, settings: StorageSettings) -> None:
         self._folder = data_folder(settings, "models")
-        self._cache = settings.data_dir / "model-cache"
+        self._cache = settings.local_dir / "model-cache"
         self._routing = RoutingRecords(self._folder)
         self.scenarios = ScenarioRecords(self._folder)
 

@@ -22,7 +22,7 @@ _TIMES_SAMPLED = 500_000
 @contextmanager
 def scratch_folder(settings: Settings) -> Iterator[Path]:
     """For the holder of the training lease. What a killed run left there goes first."""
-    root = settings.data_dir.absolute() / "scratch"
+    root = settings.local_dir.absolute() / "scratch"
     shutil.rmtree(root, ignore_errors=True)
     root.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as folder:

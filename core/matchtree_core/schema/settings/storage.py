@@ -13,6 +13,9 @@ class StorageSettings(BaseModel):
     data_url: str | None = Field(
         None, description="`s3://bucket/prefix`, to keep the event log and the models there instead."
     )
+    namespace: str | None = Field(
+        None, description="Keeps this shop apart from others on the same Redis, data folder or bucket."
+    )
     redis_timeout_s: float = Field(3, gt=0, description="Seconds to wait for Redis before answering 503.")
     history_events: int = Field(1000, ge=1, le=10_000, description="Newest events that Redis keeps per user.")
     user_tags: int = Field(1000, ge=1, le=10_000, description="Distinct tags counted per user.")
@@ -39,6 +42,28 @@ class StorageSettings(BaseModel):
     log_retention_days: float = Field(
         730, gt=0, le=36_500, description="Days after its arrival that an event leaves the log."
     )
+
+    @property
+    def local_dir(self) -> Path:
+        """This namespace's part of the data folder. All local files go here, caches too."""
+        return self.data_dir / self._subfolder
+
+    @property
+    def bucket_url(self) -> str | None:
+        """This namespace's part of the bucket."""
+        return self.data_url and f"{self.data_url}/{self._subfolder}".rstrip("/")
+
+    @property
+    def _subfolder(self) -> str:
+        return f"namespaces/{self.namespace}" if self.namespace else ""
+
+    @field_validator("namespace")
+    @classmethod
+    def _safe_in_keys_and_paths(cls, name: str | None) -> str | None:
+        """Lower case only, since some file systems would take `Acme` for `acme`."""
+        if name is not None and not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,39}", name):
+            raise ValueError("it must be 1 to 40 of a-z, 0-9, _ and -, and begin with a letter or digit")
+        return name
 
     @field_validator("data_url")
     @classmethod

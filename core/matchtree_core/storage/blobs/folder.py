@@ -58,7 +58,9 @@ class Folder:
 
 
 def data_folder(settings: StorageSettings, name: str) -> Folder | Bucket:
-    return Bucket(f"{settings.data_url}/{name}") if settings.data_url else Folder(settings.data_dir / name)
+    """A folder that all processes of this namespace share."""
+    url = settings.bucket_url
+    return Bucket(f"{url}/{name}") if url else Folder(settings.local_dir / name)
 
 
 def _sync_directory(path: Path) -> None:

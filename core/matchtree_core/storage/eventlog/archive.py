@@ -18,6 +18,7 @@ from matchtree_core.storage.online.activity import fold_all
 from matchtree_core.storage.online.connection import Client, sync_client
 from matchtree_core.storage.online.lease import LEASE_S, Lease, hold_lease
 from matchtree_core.storage.online.marks import BEHIND, problems_in, trim_logged
+from matchtree_core.storage.online.namespace import key_in
 from matchtree_core.storage.online.scripts import check_format, claim_format, script
 from matchtree_core.storage.online.streams import parse_id, read_after
 
@@ -36,7 +37,7 @@ class LogWriter:
         self._client = client
         self._lease = lease
         self.files = files
-        self.manifest = _own_manifest(client, files)
+        self.manifest = _own_manifest(client, files, settings)
         client.run(self.manifest.logged().first_marks())
         # Once the log has the new format, no older release can trim a stream and leave its mark behind.
         if not self.manifest.number or self.manifest.format < LOG_FORMAT:
@@ -91,7 +92,7 @@ def catch_up(settings: Settings) -> Watermark:
                     pass
                 break
             time.sleep(0.05)
-        watermark = _own_manifest(client, files).watermark
+        watermark = _own_manifest(client, files, settings).watermark
         fold_all(client)
         return watermark
 
@@ -99,7 +100,8 @@ def catch_up(settings: Settings) -> Watermark:
 def is_behind(settings: Settings) -> bool:
     """Whether Redis has lost records that the log holds."""
     with sync_client(settings) as client:
-        return BEHIND in problems_in(client.run(_own_manifest(client, LogFiles(settings)).logged().checks()))
+        logged = _own_manifest(client, LogFiles(settings), settings).logged()
+        return BEHIND in problems_in(client.run(logged.checks()))
 
 
 def require_whole_redis(settings: Settings) -> None:
@@ -113,7 +115,7 @@ def backlog(client: Client) -> int:
     return sum(client.run([("XLEN", keys.log_stream(stream)) for stream in keys.LOG_STREAMS]))
 
 
-def _own_manifest(client: Client, files: LogFiles) -> LogManifest:
+def _own_manifest(client: Client, files: LogFiles, settings: Settings) -> LogManifest:
     """A command run with the wrong data folder would carry records off into a log that nobody reads."""
     stored_format, log_id = client.run([("GET", keys.FORMAT), ("GET", keys.LOG_ID)])
     check_format(stored_format)
@@ -121,7 +123,8 @@ def _own_manifest(client: Client, files: LogFiles) -> LogManifest:
     if log_id is not None and log_id.decode() != manifest.log_id:
         raise InvalidInputError(
             f"This Redis feeds an event log that is not the one in {files.root}. Set MATCHTREE_DATA_DIR or "
-            f"MATCHTREE_DATA_URL to its place, or, if it is gone, delete the Redis key {keys.LOG_ID}."
+            "MATCHTREE_DATA_URL to its place, or, if it is gone, delete the Redis key "
+            f"{key_in(settings.namespace, keys.LOG_ID)}. For another shop, set MATCHTREE_NAMESPACE."
         )
     return manifest
 

@@ -7,7 +7,7 @@ import asyncio
 import itertools
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from time import monotonic
 from typing import Any
 
@@ -19,6 +19,7 @@ from matchtree_core.schema.errors import UnavailableError
 from matchtree_core.schema.settings import Settings
 from matchtree_core.storage.online import keys
 from matchtree_core.storage.online.cluster import Command, Node, SlotMap
+from matchtree_core.storage.online.namespace import command_in, key_in, plain_key
 from matchtree_core.storage.online.pools import POOL_SIZE, Pools
 
 _SCAN_PAGE = 1000
@@ -35,9 +36,10 @@ class RefusedError(UnavailableError):
 
 
 class AsyncClient:
-    """For requests."""
+    """For requests. Callers name keys as keys.py does, whatever the namespace."""
 
     def __init__(self, settings: Settings) -> None:
+        self._namespace = settings.namespace
         self._timeout_s = settings.redis_timeout_s
         self._pools = Pools(settings)
         self._slots = SlotMap()
@@ -50,6 +52,7 @@ class AsyncClient:
         While a slot moves, a script on several keys waits for it, since on the new node it could overtake
         an earlier one. Other commands follow their key, unless `wait_for_moves`.
         """
+        commands = self._renamed(commands)
         replies: list[Any] = [None] * len(commands)
         waiting: dict[int, Node] = dict.fromkeys(range(len(commands)))  # with the node that ASK named
         for tries in itertools.count(1):
@@ -77,18 +80,23 @@ class AsyncClient:
 
     async def read(self, *commands: Command) -> list[Any]:
         """A short cut to `run`, for commands that read one slot."""
-        replies = await self._send(self._slots.owner(commands[0]), commands)
+        renamed = self._renamed(commands)
+        replies = await self._send(self._slots.owner(renamed[0]), renamed)
         if any(isinstance(each, Exception) for each in replies):
             return [await self._follow(command) for command in commands]
         return replies
 
-    def scan_users(self) -> AsyncGenerator[list[bytes], None]:
+    async def scan_users(self) -> AsyncGenerator[list[bytes], None]:
         """Every key of every user, at least once. A page costs Redis a bounded time, and may be empty."""
-        return self._scan(keys.PARTITIONS, ("SCAN",), ("MATCH", keys.ANY_USER_KEY))
+        namespace = self._namespace
+        pattern = key_in(namespace, keys.ANY_USER_KEY)
+        async with aclosing(self._scan(keys.PARTITIONS, ("SCAN",), ("MATCH", pattern))) as pages:
+            async for page in pages:
+                yield [plain_key(namespace, key) for key in page] if namespace else page
 
     def scan_records(self, table: str) -> AsyncGenerator[list[bytes], None]:
         """Every record of the table, at least once. In a page, ids and records alternate."""
-        return self._scan([table], ("HSCAN", keys.records(table)), ())
+        return self._scan([table], ("HSCAN", key_in(self._namespace, keys.records(table))), ())
 
     async def ask_masters(self, command: Command) -> dict[str, Any]:
         """The reply of each server that holds some of the data, by a name for messages."""
@@ -103,6 +111,9 @@ class AsyncClient:
 
     async def close(self) -> None:
         await self._pools.close()
+
+    def _renamed(self, commands: Sequence[Command]) -> Sequence[Command]:
+        return [command_in(self._namespace, each) for each in commands] if self._namespace else commands
 
     async def _follow(self, command: Command) -> Any:
         """While a slot moves, Redis refuses an MGET unless one node has all its keys."""
@@ -136,7 +147,7 @@ class AsyncClient:
         """Needs no right to run CLUSTER. An absent key is redirected for as long as its slot moves."""
         probes = [("GET", keys.absent(tag)) for tag in tags]
         await self.run(probes, wait_for_moves=True)
-        return [self._slots.owner(probe) for probe in probes]
+        return [self._slots.owner(probe) for probe in self._renamed(probes)]
 
     def _redirect(self, refusal: redis.RedisError, tries: int, waits: bool) -> Node:
         """The node to ask just this once, if any. Raises unless the command is worth sending again."""

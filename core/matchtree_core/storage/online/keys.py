@@ -1,4 +1,7 @@
-"""The name of every Redis key. The part in braces picks the cluster slot, so it never holds an id."""
+"""The name of every Redis key. The part in braces picks the cluster slot, so it never holds an id.
+
+These are the names with no namespace; namespace.py derives the others.
+"""
 
 import zlib
 from typing import NamedTuple
