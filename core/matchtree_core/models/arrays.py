@@ -164,7 +164,7 @@ class Ragged:
         same = np.flatnonzero(self.lengths == padded_to(earlier.lengths, len(self), 0))
         shared = same[same < len(earlier)]
         now = self.take(shared)
-        unequal = shared[now.owners[now.values != earlier.take(shared).values]]
+        unequal = shared[now.owners[np.nonzero(now.values != earlier.take(shared).values)[0]]]
         return np.union1d(np.setdiff1d(np.arange(len(self)), same, assume_unique=True), unequal)
 
     def table(self, width: int) -> Ints:

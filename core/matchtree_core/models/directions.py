@@ -8,6 +8,8 @@ from matchtree_core.models.inner_products import inner_products
 from matchtree_core.models.scorers.base import Scorer
 from matchtree_core.models.tree import ScoreNodes
 
+_NARROW_BEAM = 6
+
 
 @dataclass(frozen=True)
 class Directions:
@@ -40,8 +42,20 @@ class Directions:
             for level, each in enumerate(levels)
         }
 
-    def cosines(self, vectors: Floats, items: Ints) -> ScoreNodes:
-        """The mean cosine with some of the items, whose `vectors` (N, D) these directions were made of."""
-        query = (vectors[items] * self.scales[-1][items, None]).mean(axis=0)
-        products = inner_products([*self.digits, vectors], query)
+    def cosines(self, scorer: Scorer, query: Floats) -> ScoreNodes:
+        """With a unit vector, or a mean of several. These directions must be the scorer's."""
+        products = inner_products([*self.digits, scorer.item_vectors], query)
         return lambda level, nodes: products(level, nodes) * self.scales[level][nodes]
+
+    def nearest(self, scorer: Scorer, queries: Floats) -> Ints:
+        """For each of the vectors (B, D), the item with the highest cosine that a narrow beam finds."""
+        owners, nodes = np.arange(len(queries)), np.zeros(len(queries), np.int64)
+        levels = zip(scorer.tree.children, [*self.digits, scorer.item_vectors], self.scales, strict=True)
+        for children, vectors, scales in levels:
+            below = children.take(nodes)
+            owners, nodes = owners[below.owners], below.values
+            cosines = np.einsum("md,md->m", vectors[nodes], queries[owners]) * scales[nodes]
+            order = np.lexsort((-cosines, owners))
+            kept = order[np.arange(len(owners)) - owners.searchsorted(owners) < _NARROW_BEAM]
+            owners, nodes = owners[kept], nodes[kept]
+        return nodes[owners.searchsorted(np.arange(len(queries)))]

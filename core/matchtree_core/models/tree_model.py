@@ -8,6 +8,7 @@ from matchtree_core.models.packed_vocabulary import PackedVocabulary, packed
 from matchtree_core.models.scorers import SCORERS
 from matchtree_core.models.scorers.base import Scorer
 from matchtree_core.models.signals.rates import SignalWeights
+from matchtree_core.models.text.content import ContentModel
 from matchtree_core.models.tree import Tree
 from matchtree_core.models.vocabulary import Vocabulary
 from matchtree_core.schema.errors import DamagedModelError
@@ -32,6 +33,8 @@ class TreeModel:
     stored_directions: Directions | None = None
     unjudged_starts: int = 0
     """Warm starts since it was trained afresh that had too few new users to be compared."""
+    content: ContentModel | None = None
+    """None where the scorer reads no content, or the items have none."""
 
     @cached_property
     def directions(self) -> Directions:
@@ -53,13 +56,23 @@ class TreeModel:
             else None,
             Directions.restore(under("directions.", arrays)),
             config.get("unjudged_starts", 0),
+            ContentModel.restore(config["content"], under("content.", arrays))
+            if config.get("content")
+            else None,
         )
 
     def config(self) -> dict[str, Any]:
         signals = self.signals and self.signals.config()
         ids = {"types": self.vocabularies.types.ids, "contexts": self.vocabularies.contexts.ids}
         scorer = {"scorer_name": self.scorer_name, "scorer": self.scorer.config}
-        return {**scorer, "signals": signals, "unjudged_starts": self.unjudged_starts, **ids}
+        content = self.content and self.content.config()
+        return {
+            **scorer,
+            "signals": signals,
+            "content": content,
+            "unjudged_starts": self.unjudged_starts,
+            **ids,
+        }
 
     def arrays(self) -> Arrays:
         """Whatever grows with the items is here, where workers share it."""
@@ -69,4 +82,5 @@ class TreeModel:
             | prefixed("scorer.", self.scorer.arrays)
             | prefixed("directions.", self.directions.arrays())
             | prefixed("signals.", self.signals.arrays() if self.signals else {})
+            | prefixed("content.", self.content.arrays() if self.content else {})
         )

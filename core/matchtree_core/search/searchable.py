@@ -1,5 +1,6 @@
 """A tree model in the form that the searches read, over leaves that need not be its own items."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -14,6 +15,7 @@ from matchtree_core.schema.rules import Weights
 from matchtree_core.search.compiled.layout import Layout, lay_out
 from matchtree_core.search.compiled.search import CompiledSearch
 from matchtree_core.search.eligibility import Eligibility
+from matchtree_core.search.new_vectors import NO_NEW_VECTORS, NewVectors
 from matchtree_core.search.plain import beam_widths
 from matchtree_core.search.terms import Signals, UserTerms
 from matchtree_core.search.top_k import Scoring
@@ -29,43 +31,65 @@ class UserInputs(NamedTuple):
 
 @dataclass(frozen=True)
 class Searchable:
-    """Its tree has the scorer's inner nodes. Each leaf scores as its proxy, less its penalty."""
+    """Its tree has the scorer's inner nodes. Unless `new`, a leaf scores as its proxy, less its penalty."""
 
     scorer: Scorer
     tree: Tree
     proxies: Ints  # (N,) the scorer's items
     penalties: Floats  # (N,)
+    new: NewVectors
     compiled: tuple[InnerProducts, Layout] | None
     signals: Signals | None = None
 
     @classmethod
-    def of(cls, scorer: Scorer, proxies: Ints, penalties: Floats) -> Self:
+    def of(cls, scorer: Scorer, proxies: Ints, penalties: Floats, new: NewVectors = NO_NEW_VECTORS) -> Self:
         tree, products = scorer.tree.with_leaves(scorer.tree.parents[-1][proxies]), scorer.inner_products()
-        compiled = (products, lay_out(scorer, products, tree, proxies, penalties)) if products else None
-        return cls(scorer, tree, proxies, penalties, compiled)
+        compiled = (products, lay_out(scorer, products, tree, proxies, penalties, new)) if products else None
+        return cls(scorer, tree, proxies, penalties, new, compiled)
 
     def scoring(self, user: UserInputs, weights: Weights | None = None) -> Scoring:
         """`weights` scale the live signals that they name."""
-        terms, compiled = UserTerms(self.signals, user.stats, weights or {}) if self.signals else None, None
+        terms = UserTerms(self.signals, user.stats, weights or {}) if self.signals else None
         if self.compiled:
-            products, layout = self.compiled
-            vector = products.user_vector(user.history)
-            score, compiled = (
-                self.over_leaves(products.for_vector(vector)),
-                CompiledSearch(layout, vector, terms),
-            )
+            scoring = self.by_vector(self.compiled[0].user_vector(user.history), terms)
         else:
-            score = self.over_leaves(self.scorer.for_user(user.history))
-        bonuses = {"repeat": terms.repeats(score)} if terms and user.may_repeat else {}
-        return Scoring(score, terms, self.scorer.taper, compiled, bonuses=bonuses)
+            scoring = Scoring(self.over_leaves(self.scorer.for_user(user.history)), terms, self.scorer.taper)
+        return (
+            replace(scoring, bonuses={"repeat": terms.repeats(scoring.score)})
+            if terms and user.may_repeat
+            else scoring
+        )
 
-    def over_leaves(self, score: ScoreNodes) -> ScoreNodes:
-        """From scores of the scorer's own tree to scores of this one."""
+    def by_vector(self, vector: Floats, terms: UserTerms | None = None) -> Scoring:
+        """For a scorer that offers inner products."""
+        assert self.compiled
+        products, layout = self.compiled
+        score = self.over_leaves(
+            products.for_vector(vector), lambda rows: rows[:, :-1] @ vector + rows[:, -1]
+        )
+        return Scoring(score, terms, self.scorer.taper, CompiledSearch(layout, vector, terms))
+
+    def vectors_of(self, items: Ints) -> Floats:
+        """(M, D)"""
+        vectors = self.scorer.item_vectors.take(self.proxies[items], axis=0)
+        if len(self.new.items):
+            places, rows = self.new.among(items)
+            vectors[places] = rows[:, :-1]
+        return vectors
+
+    def over_leaves(
+        self, score: ScoreNodes, score_new: Callable[[Floats], Floats] | None = None
+    ) -> ScoreNodes:
+        """From scores of the scorer's own tree to scores of this one. `score_new` takes rows of `new`."""
 
         def placed(level: int, nodes: Ints) -> Floats:
             if level < self.tree.leaf_level:
                 return score(level, nodes)
-            return score(level, self.proxies[nodes]) - self.penalties[nodes]
+            scores = score(level, self.proxies[nodes]) - self.penalties[nodes]
+            if score_new and len(self.new.items):
+                places, rows = self.new.among(nodes)
+                scores[places] = score_new(rows)
+            return scores
 
         return placed
 

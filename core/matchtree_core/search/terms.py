@@ -33,10 +33,10 @@ def _by_slot(tree: Tree, categories: list[Ints]) -> Ints:
 
 
 class Signals:
-    """What all users share. `proxies` (N,) are the model's indices of the catalogue's items."""
+    """What all users share. `usage` (N,) is the popularity that each item's score has in it already."""
 
     def __init__(
-        self, weights: SignalWeights, tree: Tree, proxies: Ints, activity: Activity, categories: list[Ints]
+        self, weights: SignalWeights, tree: Tree, usage: Floats, activity: Activity, categories: list[Ints]
     ) -> None:
         self.weights, self.leaf_level = weights, tree.leaf_level
         self._made_from = tree, activity, categories[-1]
@@ -46,7 +46,7 @@ class Signals:
         self.category_count = max(int(level.max(initial=-1)) for level in categories) + 1
         self.category_shares = category_shares(categories[-1])
         self.features = activity.features(categories[-1])
-        self.usage = weights.usage[proxies]
+        self.usage = usage
         now = weights.rates.trend(torch.from_numpy(self.features)).numpy()
         # A node's trend is the rise in its items' summed rate, so the beam follows even one item's burst.
         rises = [

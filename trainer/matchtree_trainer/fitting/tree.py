@@ -154,7 +154,8 @@ class _Run:
         self.best: tuple[float, Learner[Any]] | None = None
 
     def model(self) -> TreeModel:
-        return TreeModel(self.dataset.vocabularies, self.settings.scorer, self.learner.scorer())
+        scorer, content = self.learner.scorer(), self.learner.content()
+        return TreeModel(self.dataset.vocabularies, self.settings.scorer, scorer, content=content)
 
     def all_rounds(self, warm: bool) -> None:
         """Ends with the learner in the state that validated best."""

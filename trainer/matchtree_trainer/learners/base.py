@@ -9,6 +9,7 @@ import torch
 
 from matchtree_core.models.arrays import Floats
 from matchtree_core.models.scorers.base import Scorer
+from matchtree_core.models.text.content import ContentModel
 from matchtree_core.models.tree import Tree
 from matchtree_core.models.tree_model import TreeModel
 from matchtree_core.schema.settings import Settings
@@ -121,3 +122,7 @@ class Learner(ABC, Generic[Batch]):
     @abstractmethod
     def scorer(self) -> Scorer:
         """A copy of the present weights, ready to serve."""
+
+    def content(self) -> ContentModel | None:
+        """What gives the scorer's item vectors from content alone, if it learns that."""
+        return None

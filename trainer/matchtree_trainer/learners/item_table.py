@@ -4,31 +4,47 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
-from matchtree_core.models.arrays import Floats, Ints, distinct
-from matchtree_core.serving.indexes.columns import Facet
+from matchtree_core.models.arrays import Floats, Ints
+from matchtree_core.models.text.content import FIELD_WEIGHTS, Content, ContentModel, Tokens
 from matchtree_trainer.learners.row_table import RowTable
 
 _INITIAL_SPREAD = 0.02
+_ID_DROPOUT = 0.4
+_HALVING_USES = 20
+"""An item with this many events has its id dropped half as often: content says little of a best seller."""
+_TITLE_ALONE = 0.3
+"""Of the items that lose their id, the share that keeps nothing but its title."""
 
 
 class ItemTable:
-    """An item's row is its own embedding plus the mean of its categories'. The last column is a bias."""
+    """An item's row is the sum of its content's and one for its id. The last column is a bias.
 
-    def __init__(self, categories: Facet, width: int, device: str) -> None:
-        self._rows = categories.rows
-        self._own = RowTable(torch.randn(len(self._rows), width + 1, device=device) * _INITIAL_SPREAD)
+    Training often drops the id's, so that content alone gives a usable row.
+    """
+
+    def __init__(self, content: Content, uses: Ints, width: int, device: str) -> None:
+        self._tokens = Tokens.of(content)
+        self._titles = self._tokens.bags(content, ["title"])
+        self._others = self._tokens.bags(content, [name for name in FIELD_WEIGHTS if name != "title"])
+        self._titled = np.diff(self._titles.indptr) > 0
+        described = self._titled | (np.diff(self._others.indptr) > 0)
+        self._dropout = described * _ID_DROPOUT * _HALVING_USES / (_HALVING_USES + uses)
+        own = torch.randn(len(uses), width + 1, device=device) * _INITIAL_SPREAD
+        self._own = RowTable(own * torch.as_tensor(~described, device=device)[:, None])
         self._shared = RowTable(
-            torch.randn(len(categories.names), width + 1, device=device) * _INITIAL_SPREAD
+            torch.randn(len(self._tokens.idf), width + 1, device=device) * _INITIAL_SPREAD
         )
 
-    def gather(self, items: Ints) -> Tensor:
+    def gather(self, items: Ints, rng: np.random.Generator) -> Tensor:
         """(M, D + 1), gathering gradients until `step`."""
         rows, places = self._own.gather(items)
-        categories = self._rows.take(distinct(items))
-        if len(categories.values):
-            shared, bags = self._shared.gather(categories.values)
-            offsets = torch.as_tensor(categories.offsets[:-1], device=rows.device)
-            rows = rows + functional.embedding_bag(bags, shared, offsets, mode="mean")
+        if len(self._shared.weights):
+            items = np.unique(items)
+            draws = rng.random(len(items)) / np.maximum(self._dropout[items], 1e-9)
+            others = self._others[items]
+            others.data *= ((draws >= _TITLE_ALONE) | ~self._titled[items]).repeat(np.diff(others.indptr))
+            rows = rows * torch.as_tensor(draws >= 1, device=rows.device)[:, None]
+            rows = rows + self._summed(self._titles[items] + others)
         return rows.index_select(0, places)
 
     def step(self, rate: float, decay: float) -> None:
@@ -37,24 +53,37 @@ class ItemTable:
 
     def folded(self) -> Floats:
         """(N, D + 1)"""
-        rows: Floats = (
-            self._own.weights.cpu().numpy() + self._membership() @ self._shared.weights.cpu().numpy()
-        )
+        rows: Floats = self._own.weights.cpu().numpy() + self._content_rows()
         return rows
 
-    def start_from(self, sources: Ints, vectors: Floats, biases: Floats) -> None:
-        """Takes each item's row from an earlier model, where `sources` is not -1.
+    def content(self) -> ContentModel | None:
+        vectors = self._shared.weights.cpu().numpy().copy()
+        return ContentModel(self._tokens, vectors) if len(vectors) else None
 
-        A category restarts as its items' mean, which is where a new item then starts.
+    def start_from(self, sources: Ints, rows: Floats, content: ContentModel | None) -> bool:
+        """Takes each item's row from an earlier model, where `sources` is not -1, and each token's.
+
+        False if that model read no content, since a short training could not make up for it.
         """
+        if content:
+            earlier = content.tokens.vocabulary.indices(self._tokens.vocabulary.ids)
+            known = np.flatnonzero(earlier >= 0)
+            self._shared.weights[known] = torch.from_numpy(content.vectors[earlier[known]]).to(
+                self._own.weights
+            )
+        elif len(self._shared.weights):
+            return False
         known = np.flatnonzero(sources >= 0)
-        rows = np.hstack([vectors[sources[known]], biases[sources[known], None]])
-        membership = self._membership()[known]
-        shared = membership.T @ rows / np.maximum(membership.sum(axis=0), 1e-6)[:, None]
-        self._shared.weights.copy_(torch.from_numpy(shared))
-        self._own.weights[known] = torch.from_numpy(rows - membership @ shared).to(self._own.weights)
+        own = rows[sources[known]] - self._content_rows()[known]
+        self._own.weights[known] = torch.from_numpy(own).to(self._own.weights)
+        return True
 
-    def _membership(self) -> csr_array:
-        rows = self._rows
-        shares = (1 / rows.lengths[rows.owners]).astype(np.float32)
-        return csr_array((shares, rows.values, rows.offsets), (len(rows), len(self._shared.weights)))
+    def _content_rows(self) -> Floats:
+        rows: Floats = (self._titles + self._others) @ self._shared.weights.cpu().numpy()
+        return rows
+
+    def _summed(self, bags: csr_array) -> Tensor:
+        vectors, tokens = self._shared.gather(bags.indices.astype(np.int64))
+        offsets = torch.as_tensor(bags.indptr[:-1].astype(np.int64), device=vectors.device)
+        weights = torch.as_tensor(bags.data, device=vectors.device)
+        return functional.embedding_bag(tokens, vectors, offsets, mode="sum", per_sample_weights=weights)

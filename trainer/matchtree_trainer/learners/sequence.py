@@ -9,10 +9,12 @@ from torch import Tensor
 from matchtree_core.models.arrays import Arrays, Floats, Ints, prefixed, under, unit
 from matchtree_core.models.scorers.sequence.encoder import HistoryEncoder
 from matchtree_core.models.scorers.sequence.scorer import SequenceScorer
+from matchtree_core.models.text.content import ContentModel
 from matchtree_core.models.tree import Tree
 from matchtree_core.models.tree_model import TreeModel
 from matchtree_core.models.weights import weights_of
 from matchtree_core.schema.settings import Settings
+from matchtree_core.serving.indexes.item_content import content_of
 from matchtree_trainer import parallel
 from matchtree_trainer.data.dataset import Dataset
 from matchtree_trainer.data.timeline import Timeline
@@ -60,11 +62,15 @@ class SequenceLearner(Learner[Packed]):
         others = [weight for weight in self.encoder.parameters() if weight is not contexts]
         groups = [{"params": others}, {"params": [contexts]}]
         self.optimiser = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
-        self.items = ItemTable(dataset.catalogue.categories, _WIDTH, settings.device)
+        content = content_of(dataset.catalogue, np.arange(dataset.item_count))
+        self.items = ItemTable(content, dataset.timeline.uses(dataset.item_count), _WIDTH, settings.device)
 
     def start_from(self, model: TreeModel) -> bool:
         scorer, now = model.scorer, self.dataset.vocabularies
         if any(scorer.config[name] != self.config[name] for name in ("width", "heads", "length")):
+            return False
+        rows = np.column_stack([scorer.item_vectors, scorer.arrays[f"biases.{scorer.tree.leaf_level}"]])
+        if not self.items.start_from(model.vocabularies.items.indices(now.items.ids), rows, model.content):
             return False
         weights = under("encoder.", scorer.arrays)
         types = np.append(0, model.vocabularies.types.indices(now.types.ids) + 1)
@@ -73,8 +79,6 @@ class SequenceLearner(Learner[Packed]):
         for name in ("event_contexts", "request_contexts"):
             weights[name] = np.vstack([weights[name], np.zeros(_WIDTH, np.float32)])[contexts]
         self.encoder.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        biases = scorer.arrays[f"biases.{scorer.tree.leaf_level}"]
-        self.items.start_from(model.vocabularies.items.indices(now.items.ids), scorer.item_vectors, biases)
         return True
 
     def use_tree(self, tree: Tree, timeline: Timeline) -> None:
@@ -100,7 +104,7 @@ class SequenceLearner(Learner[Packed]):
         seen, targets = timeline.items[batch.events], timeline.items[batch.targets]
         weights = self.tensor(timeline.weights[batch.targets] / timeline.weights[batch.targets].sum())
         candidates, log_q = self.samplers[-1].sample(targets, _RANDOM_ITEMS, self.step_rng)
-        rows = self.items.gather(np.concatenate([seen.ravel(), candidates]))
+        rows = self.items.gather(np.concatenate([seen.ravel(), candidates]), self.step_rng)
         inputs, outputs = torch.split(rows, [seen.size, len(candidates)])
         users = self._user_vectors(batch, inputs[:, :-1].reshape(*seen.shape, -1))
         biases = outputs[:, -1] - self.tensor(log_q)
@@ -137,6 +141,9 @@ class SequenceLearner(Learner[Packed]):
         for level, rows in enumerate([*levels, self.items.folded()]):
             arrays[f"vectors.{level}"], arrays[f"biases.{level}"] = rows[:, :-1].copy(), rows[:, -1].copy()
         return SequenceScorer(self.config, arrays, self.tree, self.settings.device)
+
+    def content(self) -> ContentModel | None:
+        return self.items.content()
 
     def _refresh_nodes(self, timeline: Timeline) -> None:
         """Once a shard, since it reads the whole catalogue."""

@@ -1,6 +1,6 @@
 """`top_k` for many users: what goes to the device, and what comes back."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from weakref import WeakKeyDictionary
 
@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from matchtree_core.models.device import mirrored, padded
+from matchtree_core.models.history import History
 from matchtree_core.models.scorers.base import BatchScorer, ScoreBatch
+from matchtree_core.models.scorers.blocks import in_blocks, products_with
 from matchtree_core.models.signals.rates import SignalWeights
 from matchtree_core.models.tree import Tree
 from matchtree_core.search.batched.children import Children
@@ -66,7 +68,7 @@ class BatchedSearch:
 
     def _search(self, model: Searchable, rows: list[Row]) -> tuple[Tensor, ...]:
         """The best items and their scores (B, k), and the arguments of `Row.retry` (B,)."""
-        score = self._with_proxies(model, self._scorer([row.history for row in rows]))
+        score = self._over_leaves(model, [row.history for row in rows])
         terms = None
         if model.signals and self._rates:
             terms = BatchTerms(model.signals, self._rates, [row.stats for row in rows], self._device)
@@ -121,13 +123,31 @@ class BatchedSearch:
             self._children[tree] = [Children(level, self._device) for level in tree.children]
         return self._children[tree]
 
-    def _with_proxies(self, model: Searchable, score: ScoreBatch) -> ScoreBatch:
+    def _over_leaves(self, model: Searchable, histories: list[History]) -> ScoreBatch:
+        """As `Searchable.over_leaves`."""
+        score, score_new = self._scorer(histories), self._scores_of_new(model, histories)
         proxies = mirrored(model.proxies, self._device)
         penalties = mirrored(model.penalties, self._device)
 
         def placed(level: int, nodes: Tensor, above: Tensor | None) -> Tensor:
             if level < model.tree.leaf_level:
                 return score(level, nodes, above)
-            return score(level, proxies.take(nodes).long(), above) - penalties.take(nodes)
+            return score_new(nodes, score(level, proxies.take(nodes).long(), above) - penalties.take(nodes))
 
         return placed
+
+    def _scores_of_new(
+        self, model: Searchable, histories: list[History]
+    ) -> Callable[[Tensor, Tensor], Tensor]:
+        """Replaces, among the scores (B, M) of some items, those of the items with a vector of their own."""
+        if not (model.compiled and len(model.new.items)):
+            return lambda _, scores: scores
+        items, rows = (mirrored(each, self._device) for each in model.new)
+        users = [np.append(model.compiled[0].user_vector(each), np.float32(1)) for each in histories]
+        products = products_with(torch.as_tensor(np.stack(users), device=self._device))
+
+        def score(nodes: Tensor, scores: Tensor) -> Tensor:
+            places = torch.searchsorted(items, nodes.contiguous()).clamp(max=len(items) - 1)
+            return in_blocks(products, rows, places, rows.shape[1]).where(items.take(places) == nodes, scores)
+
+        return score

@@ -44,6 +44,9 @@ def descend(
     for level in range(len(widths) + 1):
         leaves = level == len(widths)
         slots, scores = _children(layout, beam, query, np.float32(step), terms, open_slots, leaves)
+        if leaves:
+            _score_new(layout, slots[: len(scores)], scores, user)
+        _add_terms(slots[: len(scores)], scores, terms, leaves)
         count = _keep_best(slots, scores, shortlist + len(excluded) if leaves else widths[level])
         beam = slots[:count]
         if not leaves:
@@ -64,7 +67,7 @@ def _children(
     open_slots: Mask,
     leaves: bool,
 ) -> tuple[Ints, Floats]:
-    """The open children of a beam, and their scores."""
+    """The open children of a beam, and their scores before the terms."""
     nodes, child_ranges, digits = layout.nodes, layout.child_ranges, layout.digits
     total = 0
     _, _, trend, affinity, categories, boosts = terms
@@ -95,8 +98,19 @@ def _children(
         node = nodes[np.uint32(slots[place])]
         product = np.float32(dot(digits, node.row, query))
         scores[place] = product * step * node.step + node.bias
-    _add_terms(slots[:count], scores, terms, leaves)
     return slots, scores
+
+
+@compiled
+def _score_new(layout: Layout, slots: Ints, scores: Floats, user: Floats) -> None:
+    """Replaces the scores of the leaves that have a vector of their own."""
+    for place in range(len(slots) if len(layout.new_places) else 0):
+        row = layout.new_places[np.uint32(slots[place])]
+        if row >= 0:
+            total = layout.new_rows[row, len(user)]
+            for column in range(len(user)):
+                total += layout.new_rows[row, column] * user[column]
+            scores[place] = total
 
 
 @compiled
@@ -182,5 +196,6 @@ def _rescored(
         for column in range(width):
             total += vectors[row, column] * user[column]
         scores[place] = total + layout.nodes[slots[place]].bias
+    _score_new(layout, slots[:count], scores, user)
     _add_terms(slots[:count], scores, terms, True)
     return items[:count], scores

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from matchtree_core.models.arrays import Floats, Ints, read_only
 from matchtree_core.models.scorers.base import InnerProducts, Scorer
 from matchtree_core.models.tree import Tree
+from matchtree_core.search.new_vectors import NO_NEW_VECTORS, NewVectors
 
 NODE = np.dtype([("row", np.int32), ("step", np.float32), ("bias", np.float32), ("index", np.int32)])
 """A slot: its row of the codes and that row's step, and its node's bias and index within the level."""
@@ -21,6 +22,8 @@ class Layout(NamedTuple):
     digits: NDArray[Any]  # (rows,) each a record of D digits, so that the kernel is compiled for that width
     item_vectors: Floats
     proxies: Ints  # (N,) rows of `item_vectors`
+    new_rows: Floats  # (R, D + 1) as in `NewVectors`
+    new_places: Ints  # (S,) a leaf's place in `new_rows`, or -1; empty if no leaf has one
 
 
 class SlotTerms(NamedTuple):
@@ -34,8 +37,15 @@ class SlotTerms(NamedTuple):
     boosts: Floats  # (S,)
 
 
-def lay_out(scorer: Scorer, products: InnerProducts, tree: Tree, proxies: Ints, penalties: Floats) -> Layout:
-    """For a `tree` with the scorer's inner nodes, whose leaves score as their proxies."""
+def lay_out(
+    scorer: Scorer,
+    products: InnerProducts,
+    tree: Tree,
+    proxies: Ints,
+    penalties: Floats,
+    new: NewVectors = NO_NEW_VECTORS,
+) -> Layout:
+    """For a `tree` with the scorer's inner nodes, whose leaves score as their proxies unless `new`."""
     inner, codes, biases = sum(tree.sizes[:-1]), products.codes, products.biases
     item_rows = np.empty(scorer.tree.item_count, np.int32)
     item_rows[scorer.tree.children[-1].values] = np.arange(inner, inner + len(item_rows))
@@ -45,4 +55,7 @@ def lay_out(scorer: Scorer, products: InnerProducts, tree: Tree, proxies: Ints, 
     nodes["step"] = codes.steps[nodes["row"]]
     nodes["bias"] = tree.by_slot([*biases[:-1], biases[-1][proxies] - penalties])
     digits = read_only(codes.digits).view([("digits", np.int8, codes.digits.shape[1:])])[:, 0]
-    return Layout(nodes, tree.child_ranges, digits, read_only(scorer.item_vectors), proxies)
+    new_places = np.full(len(nodes) if len(new.items) else 0, -1, np.int32)
+    new_places[tree.slots[-1][new.items]] = np.arange(len(new.items))
+    vectors = read_only(scorer.item_vectors)
+    return Layout(nodes, tree.child_ranges, digits, vectors, proxies, read_only(new.rows), new_places)

@@ -80,6 +80,8 @@ class UserIndex:
             notes.append("No trained item is like this one yet, so these are the most active users.")
         else:
             (vector,), (bias,) = self.softmax.items(index.item_map.readable[[item]])
+            for row in index.item_map.new.among(np.array([item]))[1]:
+                vector, bias = row[:-1], row[-1]
             scores = scores_of(digits, steps, offsets, vector, bias)
         barred = self.seen_by if query.exclude_seen else self.disliked_by
         if item < len(barred):

@@ -32,6 +32,11 @@ class Facet:
         """Row `n` lists the items that carry name n."""
         return self.rows.inverse(len(self.names))
 
+    @cached_property
+    def sizes(self) -> Ints:
+        """How many items carry each name."""
+        return np.bincount(self.rows.values, minlength=len(self.names))
+
     def known(self, names: Iterable[str]) -> Ints:
         """The indices of those names that some item carries."""
         indices = self.names.known(names)

@@ -16,7 +16,7 @@ _SAMPLE = 64
 """Trained items looked at for each category or tag."""
 _CLOSEST = 8
 """Proxies among which alike new items spread, so that they do not reach a list as one block."""
-_USERS_LIKE_A_DESCRIPTION = 3
+USERS_LIKE_A_DESCRIPTION = 3
 
 
 class Trait(NamedTuple):
@@ -76,7 +76,7 @@ class LookAlikes:
         if (touched := self._group(predecessors)).size:
             groups.append(touched)
             centres.append(self._centre(touched))
-            weights = np.append(weights, len(predecessors) / _USERS_LIKE_A_DESCRIPTION)
+            weights = np.append(weights, len(predecessors) / USERS_LIKE_A_DESCRIPTION)
         if not groups:
             return NO_INDICES
         candidates = distinct(np.concatenate([group.sample for group in groups]))

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from matchtree_core.models.arrays import Ints
+from matchtree_core.models.arrays import Ints, unit
 from matchtree_core.models.history import Context, History, context_table
 from matchtree_core.models.signals.user_stats import UserStats
 from matchtree_core.models.tree_model import TreeModel
@@ -39,14 +39,16 @@ class TreeIndex:
         if earlier and item_map.proxies is earlier.item_map.proxies:
             searchable = earlier.searchable
         else:
-            searchable = Searchable.of(model.scorer, item_map.proxies, item_map.penalties)
+            searchable = Searchable.of(model.scorer, item_map.proxies, item_map.penalties, item_map.new)
         tree, signals = searchable.tree, earlier.searchable.signals if earlier else None
         if model.signals:
             activity, specific = catalogue.activity, catalogue.categories.specific
             if not (signals and signals.fits(tree, activity, specific)):
                 kept = (earlier.searchable.tree, signals.categories) if earlier and signals else None
                 categories = node_categories(tree, catalogue.categories, kept)
-                signals = Signals(model.signals, tree, item_map.proxies, activity, categories)
+                signals = Signals(
+                    model.signals, tree, item_map.usage(model.signals.usage), activity, categories
+                )
         filters = FilterCache.of(tree, catalogue, earlier.filters if earlier else None)
         return cls(model, catalogue, item_map, replace(searchable, signals=signals), filters)
 
@@ -71,9 +73,9 @@ class TreeIndex:
 
     def similarity(self, items: Ints) -> Scoring | None:
         """The mean cosine with the items' vectors. None when nothing is known of any of them yet."""
-        like = self.item_map.readable[items]
-        if not len(like := like[like >= 0]):
+        if not len(items := items[self.item_map.readable[items] >= 0]):
             return None
-        scorer = self.model.scorer
-        cosines = self.model.directions.cosines(scorer.item_vectors, like)
-        return Scoring(self.searchable.over_leaves(cosines), taper=scorer.taper)
+        scorer, query = self.model.scorer, unit(self.searchable.vectors_of(items)).mean(axis=0)
+        cosines = self.model.directions.cosines(scorer, query)
+        score = self.searchable.over_leaves(cosines, lambda rows: unit(rows[:, :-1]) @ query)
+        return Scoring(score, taper=scorer.taper)
