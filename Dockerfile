@@ -10,13 +10,13 @@ FROM environment AS build-cpu
 ARG TORCH_INDEX_URL=https://download.pytorch.org/whl/cpu
 RUN pip install --constraint requirements.lock --no-deps --index-url "$TORCH_INDEX_URL" torch
 COPY . .
-RUN pip install --constraint requirements.lock '.[s3]'
+RUN pip install --constraint requirements.lock '.[kafka,s3]'
 
 # torch's default build for Linux brings CUDA's libraries as packages, so only the driver comes from the host.
 FROM environment AS build-cuda
 RUN pip install --constraint requirements.lock torch
 COPY . .
-RUN pip install --constraint requirements.lock '.[s3]'
+RUN pip install --constraint requirements.lock '.[kafka,s3]'
 
 FROM python:3.11-slim-bookworm AS runtime
 RUN useradd --create-home --uid 10001 matchtree && install -d -o matchtree -g matchtree /data
@@ -24,7 +24,7 @@ ENV PATH=/opt/venv/bin:$PATH MATCHTREE_DATA_DIR=/data PYTHONUNBUFFERED=1
 USER 10001
 WORKDIR /home/matchtree
 VOLUME /data
-EXPOSE 8000 8001
+EXPOSE 8000 8001 8002
 CMD ["matchtree", "--help"]
 
 FROM runtime AS cuda

@@ -1,5 +1,5 @@
 # The demo as separate containers: `docker compose up`. For your own data, leave the generated shop out:
-# `docker compose up --no-deps redis features api trainer`.
+# `docker compose up --no-deps redis features api trainer`. `--profile kafka` adds a broker and a consumer.
 name: matchtree
 
 x-matchtree: &matchtree
@@ -69,6 +69,48 @@ services:
     command: [matchtree, seed]
     restart: "no"
 
+  consumer:
+    <<: *matchtree
+    profiles: [kafka]
+    command: [matchtree, consume, --port, "8002", --kafka-brokers, "kafka:19092", --kafka-topics, events]
+    ports:
+      - 127.0.0.1:8002:8002
+    healthcheck:
+      <<: *health-timing
+      test: [CMD, python, -c, "import httpx; httpx.get('http://127.0.0.1:8002/readyz').raise_for_status()"]
+    depends_on:
+      redis:
+        condition: service_healthy
+      kafka:
+        condition: service_healthy
+
+  kafka:
+    image: apache/kafka:4.0.0
+    profiles: [kafka]
+    restart: unless-stopped
+    environment:
+      KAFKA_NODE_ID: "1"
+      KAFKA_PROCESS_ROLES: broker,controller
+      KAFKA_LISTENERS: INSIDE://:19092,HOST://:9092,CONTROLLER://:9093
+      KAFKA_ADVERTISED_LISTENERS: INSIDE://kafka:19092,HOST://127.0.0.1:9092
+      KAFKA_LISTENER_SECURITY_PROTOCOL_MAP: INSIDE:PLAINTEXT,HOST:PLAINTEXT,CONTROLLER:PLAINTEXT
+      KAFKA_INTER_BROKER_LISTENER_NAME: INSIDE
+      KAFKA_CONTROLLER_LISTENER_NAMES: CONTROLLER
+      KAFKA_CONTROLLER_QUORUM_VOTERS: 1@kafka:9093
+      KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: "1"
+      KAFKA_LOG_DIRS: /var/lib/kafka/data
+    ports:
+      - 127.0.0.1:9092:9092
+    volumes:
+      - kafka:/var/lib/kafka/data
+    healthcheck:
+      <<: *health-timing
+      interval: 30s
+      timeout: 30s
+      # Healthy once the topic exists.
+      test: /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --create --if-not-exists --topic events --partitions 4
+
 volumes:
   data:
+  kafka:
   redis:

@@ -60,6 +60,17 @@ groups:
         annotations:
           summary: The Parquet log is falling behind Redis, and writes will be refused. Check the disk.
 
+      - alert: MatchtreeKafkaBehind
+        expr: sum(max by (topic, partition) (matchtree_kafka_lag_records)) > 100000
+        for: 10m
+        annotations:
+          summary: Events wait in Kafka. Check the consumers' /readyz, or run more of them.
+
+      - alert: MatchtreeDeadLetters
+        expr: sum(increase(matchtree_kafka_records_total{outcome="dead_letter"}[15m])) > 0
+        annotations:
+          summary: Records are no valid events. Each dead letter has the cause in its matchtree-error header.
+
       - alert: MatchtreeModelStale
         expr: time() - (matchtree_model_created_seconds > 0) > 2 * 86400
         annotations:

@@ -23,6 +23,7 @@ LONG_GROUPS = (
     "tests/slow/test_console.py",
     "tests/slow/test_compose.py",
     "tests/slow/test_s3.py",
+    "tests/slow/test_kafka.py",
     "tests/slow/test_examples.py",
     *SHARING_FOLDERS,
     "tests/core/http/test_limits_drill.py",

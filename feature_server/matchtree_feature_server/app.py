@@ -3,6 +3,7 @@
 import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 from matchtree_core.http.app import Part
 from matchtree_core.http.watching import watching
@@ -18,11 +19,12 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 def build(settings: Settings) -> Part:
     store = LiveStore(settings)
+    return Part(build_router(store, settings), partial(taking_events, settings, store), ready=store.ping)
 
-    @asynccontextmanager
-    async def lifespan() -> AsyncIterator[None]:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        async with store, watching(settings, store), upkeep(settings):
-            yield
 
-    return Part(router=build_router(store, settings), lifespan=lifespan, ready=store.ping)
+@asynccontextmanager
+async def taking_events(settings: Settings, store: LiveStore) -> AsyncIterator[None]:
+    """What runs beside any source of events."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    async with store, watching(settings, store), upkeep(settings):
+        yield

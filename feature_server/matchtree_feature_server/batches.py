@@ -39,9 +39,18 @@ def read_rows(body: bytes, content_type: str, model: type[Row]) -> tuple[list[Ro
     return valid, rejected
 
 
+def read_row(record: bytes, model: type[Row]) -> Row:
+    """One JSON object. Raises InvalidInputError."""
+    return _validate(_load(_text(record), "record"), model)
+
+
+def _text(content: bytes) -> str:
+    return content.decode("utf-8-sig", errors="surrogateescape")
+
+
 def _parse(body: bytes, content_type: str) -> list[Any]:
     """The standard parser keeps every digit of a long integer, and leaves bad text to its own row."""
-    text = body.decode("utf-8-sig", errors="surrogateescape")
+    text = _text(body)
     if "ndjson" in content_type.lower() or "jsonl" in content_type.lower():
         rows = [_load(line[0], "line") for line in islice(_FILLED_LINE.finditer(text), MAX_BATCH + 1)]
     else:

@@ -1,8 +1,6 @@
 """/v1/events, /v1/items and /v1/users."""
 
 import asyncio
-import shutil
-from contextlib import suppress
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path, Request, Response
@@ -10,7 +8,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
 from matchtree_core.http.paths import any_text
-from matchtree_core.schema.errors import NotFoundError, UnavailableError
+from matchtree_core.schema.errors import NotFoundError
 from matchtree_core.schema.events import Event
 from matchtree_core.schema.fields import MAX_BATCH, MAX_ID_LENGTH
 from matchtree_core.schema.items import Item
@@ -23,6 +21,7 @@ from matchtree_core.storage.online.store import LiveStore
 from matchtree_core.threads import off_loop
 from matchtree_feature_server.batches import NDJSON, Row, read_rows
 from matchtree_feature_server.records import item_json, user_json
+from matchtree_feature_server.upkeep import require_disk_room
 
 PathId = Annotated[str, Path(min_length=1, max_length=MAX_ID_LENGTH, description="Percent-encoded.")]
 
@@ -45,7 +44,7 @@ def _add_event_routes(router: APIRouter, store: LiveStore, settings: Settings) -
     )
     async def post_events(request: Request) -> Response:
         """A 200 means stored: the next read sees them. Bad rows are listed, and the others are kept."""
-        _require_disk_room(settings)
+        require_disk_room(settings)
         events, rejected = await _rows(request, Event)
         accepted, duplicates = await store.add_events(events) if events else (0, 0)
         return _receipt(accepted, duplicates, rejected)
@@ -60,7 +59,7 @@ def _add_user_routes(router: APIRouter, store: LiveStore, settings: Settings) ->
     )
     async def post_users(request: Request) -> Response:
         """Labels that are given replace the old ones whole. Bad rows are listed, and the others are kept."""
-        _require_disk_room(settings)
+        require_disk_room(settings)
         users, rejected = await _rows(request, UserChange)
         if users:
             await store.upsert_users(users)
@@ -69,7 +68,7 @@ def _add_user_routes(router: APIRouter, store: LiveStore, settings: Settings) ->
     @router.post("/users/merge", summary="Merge a visitor into a customer")
     async def merge_users(merge: Merge) -> Receipt:
         """The visitor's events so far become the customer's, and the receipt counts them. Safe to repeat."""
-        _require_disk_room(settings)
+        require_disk_room(settings)
         accepted, duplicates = await store.merge_users(merge.from_user_id, merge.to_user_id)
         return Receipt(accepted=accepted, duplicates=duplicates, rejected=[])
 
@@ -101,7 +100,7 @@ def _add_item_routes(router: APIRouter, store: LiveStore, settings: Settings) ->
     )
     async def post_items(request: Request) -> Response:
         """Only the fields that are given change. Bad rows are listed, and the others are kept."""
-        _require_disk_room(settings)
+        require_disk_room(settings)
         items, rejected = await _rows(request, Item)
         if items:
             await store.upsert_items(items)
@@ -134,15 +133,6 @@ def _add_item_routes(router: APIRouter, store: LiveStore, settings: Settings) ->
 async def _rows(request: Request, model: type[Row]) -> tuple[list[Row], list[Rejection]]:
     body = await request.body()
     return await off_loop(len(body), read_rows, body, request.headers.get("content-type", ""), model)
-
-
-def _require_disk_room(settings: Settings) -> None:
-    """Refuses early, since a Redis that cannot write its append-only file exits, and takes reads with it."""
-    with suppress(FileNotFoundError):  # the first archiving makes the folder
-        if shutil.disk_usage(settings.data_dir).free < settings.min_free_disk_mb * 1_000_000:
-            raise UnavailableError(
-                f"The data folder's disk is full: under {settings.min_free_disk_mb:,} MB are free."
-            )
 
 
 def _receipt(accepted: int, duplicates: int, rejected: list[Rejection]) -> Response:

@@ -26,6 +26,7 @@ _OWN_FLAGS = {
     "redis_url": Annotated[
         str | None, typer.Option(help="Redis to use. With none, matchtree runs its own in the data folder.")
     ],
+    "kafka_topics": Annotated[str | None, typer.Option(help="Topics of events, separated by commas.")],
     "allow_no_keys": Annotated[
         bool | None,
         typer.Option("--allow-no-keys", help="Listen beyond loopback although no API key is set."),

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +23,7 @@ from matchtree_core.schema.errors import InvalidInputError
 from matchtree_core.schema.settings import Settings
 
 FEATURE_SERVER = "matchtree_feature_server.app"
+KAFKA_CONSUMER = "matchtree_feature_server.kafka.app"
 TARGETING_API = "matchtree_service.app"
 BOTH_PARTS = (TARGETING_API, FEATURE_SERVER)  # The routes of the first are matched soonest.
 
@@ -64,6 +66,22 @@ def up(
 def features(settings: Settings, port: Port = 8001) -> None:
     """Run the feature server, which takes events and items."""
     _run(settings, port, [FEATURE_SERVER])
+
+
+@with_settings("kafka_brokers", "kafka_topics", *SERVER)
+def consume(settings: Settings, port: Port = 8002) -> None:
+    """Take events from Kafka, and archive them.
+
+    The port has /healthz, /readyz and /metrics. For SASL and TLS, set MATCHTREE_KAFKA_OPTIONS.
+    """
+    if not find_spec("confluent_kafka"):
+        raise InvalidInputError(
+            "This needs the kafka extra. In matchtree's folder, run: pip install '.[kafka]'"
+        )
+    from matchtree_feature_server.kafka.clients import check_settings
+
+    check_settings(settings)
+    _run(settings, port, [KAFKA_CONSUMER])
 
 
 @with_settings(*SERVER)

@@ -5,7 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -14,6 +14,7 @@ import yaml
 
 from matchtree_core.schema.settings import Settings
 from matchtree_core.storage.online.embedded import server_program
+from tests.support.kafka_cluster import KafkaCluster
 from tests.support.servers import environment, free_port, started, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -23,9 +24,11 @@ BRIEF_TRAINING = {"MATCHTREE_EPOCHS": "1", "MATCHTREE_LIVE_SIGNALS": "false"}
 
 def test_ports_are_published_on_loopback_and_every_setting_exists():
     published = [port for service in SERVICES.values() for port in service.get("ports", [])]
-    assert sorted(published) == ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]
+    assert sorted(published) == [f"127.0.0.1:{port}:{port}" for port in (8000, 8001, 8002, 9092)]
     names = {name for service in SERVICES.values() for name in service.get("environment", {})}
-    assert names <= {f"MATCHTREE_{field.upper()}" for field in Settings.model_fields}
+    assert names - SERVICES["kafka"]["environment"].keys() <= {
+        f"MATCHTREE_{field.upper()}" for field in Settings.model_fields
+    }
 
 
 def test_the_cuda_override_names_real_services_stages_and_settings():
@@ -45,7 +48,7 @@ def test_the_images_have_what_a_bucket_and_a_gpu_need():
     stages = dict(
         re.findall(r"^FROM \S+ AS (\S+)$(.*?)(?=^FROM|\Z)", (ROOT / "Dockerfile").read_text(), re.M | re.S)
     )
-    assert all("'.[s3]'" in stages[name] for name in ("build-cpu", "build-cuda"))
+    assert all("'.[kafka,s3]'" in stages[name] for name in ("build-cpu", "build-cuda"))
     assert re.search(r"apt-get install .* gcc libc6-dev", stages["cuda"])
     assert re.findall(r"^USER (.*)", stages["cuda"], re.M)[-1] == "10001"
     # With another torch, look up its CUDA and that one's driver, for the Dockerfile and docs/scaling.md.
@@ -54,14 +57,20 @@ def test_the_images_have_what_a_bucket_and_a_gpu_need():
 
 
 class Containers:
-    """Stands in for the engine: a folder for each volume, and a loopback port for each container's own."""
+    """Stands in for the engine: a folder for each volume, and a loopback port for each container's own.
+
+    A mock cluster takes the place of the Kafka broker.
+    """
 
     def __init__(self, folder, stack):
         self.folder, self.stack, self.processes = folder, stack, {}
-        self.ports = {port: str(free_port()) for port in ("6379", "8000", "8001")}
+        self.ports = {port: str(free_port()) for port in ("6379", "8000", "8001", "8002")}
+        self.kafka = stack.enter_context(closing(KafkaCluster()))
+        self.kafka.create("events")
 
     def local(self, text):
-        text = re.sub(r"\b(6379|8000|8001)\b", lambda found: self.ports[found[0]], text)
+        text = re.sub(r"\b(6379|8000|8001|8002)\b", lambda found: self.ports[found[0]], text)
+        text = text.replace("kafka:19092", self.kafka.address)
         return text.replace("//redis:", "//127.0.0.1:").replace("0.0.0.0", "127.0.0.1")
 
     def launch(self, name, words):
@@ -77,6 +86,8 @@ class Containers:
         return [inside(word) for word in words], env
 
     def start(self, name):
+        if name == "kafka":
+            return
         for needed, wish in SERVICES[name].get("depends_on", {}).items():
             if wish["condition"] == "service_healthy":
                 wait_for(lambda needed=needed: self.healthy(needed))
@@ -88,6 +99,8 @@ class Containers:
         self.processes[name] = self.stack.enter_context(started(words, env))
 
     def healthy(self, name):
+        if name == "kafka":
+            return True
         assert self.processes[name].poll() is None, self.processes[name].output()
         words, env = self.launch(name, SERVICES[name]["healthcheck"]["test"][1:])
         if name == "redis":
@@ -130,10 +143,14 @@ def test_the_services_make_a_working_demo_and_stop_cleanly(tmp_path):
         for reply, source in [(before, "tree"), (after, "tree"), (in_category, "tree"), (for_tag, "tags")]:
             assert [item["source"] for item in reply["items"]] == [source] * 5
 
+        containers.kafka.send("events", [{"user_id": "by-kafka", "item_id": "tea"}])
+        user = containers.local("http://127.0.0.1:8001/v1/users/by-kafka")
+        wait_for(lambda: httpx.get(user, trust_env=False).is_success and containers.healthy("consumer"))
+
         containers.start("seeder")
         assert containers.processes["seeder"].wait(60) == 0
         assert "not loaded" in containers.processes["seeder"].output()
 
-        for name in ("trainer", "api", "features"):
+        for name in ("trainer", "api", "features", "consumer"):
             containers.processes[name].terminate()
             assert containers.processes[name].wait(30) == 0, containers.processes[name].output()

@@ -29,9 +29,9 @@ def environment(settings=None):
 
 
 def _as_text(value):
-    if isinstance(value, tuple) and all(isinstance(each, SecretStr) for each in value):
+    if isinstance(value, tuple):
         return ",".join(map(_as_text, value))
-    if isinstance(value, dict | list | tuple):
+    if isinstance(value, dict | list):
         return orjson.dumps(value).decode()
     return value.get_secret_value() if isinstance(value, SecretStr) else str(value)
 

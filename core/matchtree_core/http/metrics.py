@@ -25,6 +25,10 @@ LOG_LAG = Gauge(
     "Records in Redis that the Parquet log does not hold yet.",
     multiprocess_mode="mostrecent",
 )
+KAFKA_RECORDS = Counter("matchtree_kafka_records", "Records consumed, by what became of them.", ["outcome"])
+KAFKA_LAG = Gauge(
+    "matchtree_kafka_lag_records", "Records past the group's committed offset.", ["topic", "partition"]
+)
 PROBLEM = Gauge(
     "matchtree_problem",
     "1 while the server warns of this problem, and 2 while it is not ready because of it.",

@@ -16,6 +16,8 @@ Code = Literal[
     "summing_failed",
     "registry_damaged",
     "model_not_loaded",
+    "kafka_unreadable",
+    "consuming_stalled",
 ]
 
 

@@ -1,0 +1,1 @@
+"""`matchtree consume`: events from Kafka. It needs the `kafka` extra."""

@@ -1,0 +1,67 @@
+"""From the settings to librdkafka's clients."""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaException, Producer
+
+from matchtree_core.schema.errors import InvalidInputError
+from matchtree_core.schema.settings import Settings
+
+logger = logging.getLogger("librdkafka")
+
+Client = TypeVar("Client")
+
+
+def group_of(settings: Settings) -> str:
+    """Two shops in one group would each get only some of a shared topic's partitions."""
+    return settings.kafka_group or "-".join(filter(None, ["matchtree", settings.namespace]))
+
+
+def dead_letter_topic(settings: Settings) -> str:
+    return settings.kafka_dead_letter_topic or f"{group_of(settings)}.dead-letters"
+
+
+def check_settings(settings: Settings) -> None:
+    """Needs no broker."""
+    if not (settings.kafka_brokers and settings.kafka_topics):
+        raise InvalidInputError(
+            "Give MATCHTREE_KAFKA_BROKERS and MATCHTREE_KAFKA_TOPICS, or --kafka-brokers and --kafka-topics."
+        )
+    if dead_letter_topic(settings) in settings.kafka_topics:
+        raise InvalidInputError(
+            "The dead-letter topic cannot be consumed: a bad record would go round for ever."
+        )
+    new_consumer(settings).close()
+    new_producer(settings)
+
+
+def new_consumer(settings: Settings, **callbacks: Any) -> Consumer:
+    """It commits, in the background, only the offsets that it is given with `store_offsets`."""
+    defaults = {"auto.offset.reset": "earliest", "auto.commit.interval.ms": 1000, **callbacks}
+    fixed = {"group.id": group_of(settings), "enable.auto.commit": True, "enable.auto.offset.store": False}
+    return _client(Consumer, settings, defaults, fixed)
+
+
+def new_producer(settings: Settings) -> Producer:
+    # Below errors, it would only list the options that are meant for the consumer.
+    defaults = {"message.timeout.ms": 10_000, "log_level": 3}
+    return _client(Producer, settings, defaults, dict.fromkeys(["acks", "request.required.acks"], "all"))
+
+
+def _client(
+    kind: Callable[[dict[str, Any]], Client],
+    settings: Settings,
+    defaults: dict[str, Any],
+    fixed: dict[str, Any],
+) -> Client:
+    fixed = {"bootstrap.servers": settings.kafka_brokers, "logger": logger, **fixed}
+    if taken := sorted(fixed.keys() & settings.kafka_options.keys()):
+        raise InvalidInputError(f"MATCHTREE_KAFKA_OPTIONS cannot hold {taken[0]}, which matchtree sets.")
+    try:
+        return kind({"client.id": "matchtree", **defaults, **settings.kafka_options, **fixed})
+    except KafkaException as error:
+        raise InvalidInputError(f"MATCHTREE_KAFKA_OPTIONS is not valid: {error.args[0].str()}") from None
+    except (TypeError, ValueError) as error:  # The name of one of the client's callbacks.
+        raise InvalidInputError(f"MATCHTREE_KAFKA_OPTIONS is not valid: {error}") from None

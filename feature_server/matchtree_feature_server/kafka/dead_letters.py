@@ -1,0 +1,65 @@
+"""Bad records go to a topic of their own, as they were, with the cause in a header."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message
+
+from matchtree_core.schema.errors import UnavailableError
+from matchtree_core.schema.settings import Settings
+from matchtree_feature_server.kafka.clients import dead_letter_topic, new_producer
+from matchtree_feature_server.kafka.records import BadRecord, place_of
+
+_TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)
+Letter = dict[str, Any]
+
+
+class DeadLetters:
+    def __init__(self, settings: Settings) -> None:
+        self.topic = dead_letter_topic(settings)
+        self._producer = new_producer(settings)
+
+    def send(self, bad: Sequence[BadRecord]) -> None:
+        """Raises UnavailableError unless the brokers have them all."""
+        errors = self._produce([_whole(each) for each in bad])
+        # These would fail for ever. Their headers still say where the original is.
+        too_large = [bad[place] for place, error in errors.items() if error.code() in _TOO_LARGE]
+        bare = [{"headers": [*_headers(each), ("matchtree-omitted", b"too large")]} for each in too_large]
+        others = [error for error in errors.values() if error.code() not in _TOO_LARGE]
+        if failures := others or list(self._produce(bare).values()):
+            raise UnavailableError(
+                f"A bad record cannot be written to the topic {self.topic}: {failures[0].str()}. "
+                "Check that it exists, and that this user may write to it."
+            )
+
+    def _produce(self, letters: Sequence[Letter]) -> dict[int, KafkaError]:
+        """The errors, by the letter's place."""
+        errors: dict[int, KafkaError] = {}
+
+        def delivered(place: int, error: KafkaError | None, _: Message) -> None:
+            if error:
+                errors[place] = error
+
+        for place, letter in enumerate(letters):
+            try:
+                self._producer.produce(self.topic, **letter, on_delivery=partial(delivered, place))
+            except KafkaException as error:
+                errors[place] = error.args[0]
+        self._producer.flush()  # Each letter fails after `message.timeout.ms` at the latest.
+        return errors
+
+
+def _whole(bad: BadRecord) -> Letter:
+    own: list[Any] = []
+    with suppress(UnicodeDecodeError, SystemError):  # The client cannot read a header whose name is no UTF-8.
+        own += bad.record.headers() or []
+    return {"key": bad.record.key(), "value": bad.record.value(), "headers": [*own, *_headers(bad)]}
+
+
+def _headers(bad: BadRecord) -> list[tuple[str, bytes]]:
+    return [
+        ("matchtree-error", bad.cause.encode(errors="backslashreplace")),
+        ("matchtree-source", place_of(bad.record).encode()),
+    ]
