@@ -23,7 +23,7 @@ demo: setup
 test: setup
 	$(PYTEST) --numprocesses 2 --ignore tests/slow $(FLAGS)
 
-# Needs Chromium and SeaweedFS on PATH. These tests often wait, so they get a third worker.
+# Needs Chromium, SeaweedFS and Helm on PATH. These tests often wait, so they get a third worker.
 test-slow: setup
 	$(PYTEST) --numprocesses 3 tests/slow $(FLAGS)
 
