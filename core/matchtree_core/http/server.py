@@ -12,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import import_module
+from multiprocessing import forkserver, resource_tracker
 
 import uvicorn
+import uvicorn._subprocess
 from fastapi import FastAPI
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
@@ -32,6 +34,7 @@ DRAIN_S = 20
 IDLE_CONNECTION_S = 75  # Longer than common proxies and clients keep theirs, so that they close first.
 # The event loop asks for the GIL several times a request. By default a busy thread keeps it 5 ms each time.
 _SWITCH_THREADS_S = 0.0005
+_STOP_SIGNALS = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 
 
 @contextmanager
@@ -74,7 +77,7 @@ def run_server(settings: Settings, listener: socket.socket, modules: Sequence[st
         timeout_worker_healthcheck=60,  # Importing torch can hold the interpreter for seconds.
     )
     logger.info("Starting on %s.", base_url(listener))
-    if not (_run_alone if workers == 1 else _run_workers)(config, listener):
+    if not (_run_alone(config, listener) if workers == 1 else _run_workers(config, listener, modules)):
         raise MatchtreeError("The server could not start; its log, on standard output, says why.")
 
 
@@ -85,14 +88,27 @@ def _run_alone(config: uvicorn.Config, listener: socket.socket) -> bool:
     return server.started
 
 
-def _run_workers(config: uvicorn.Config, listener: socket.socket) -> bool:
+def _run_workers(config: uvicorn.Config, listener: socket.socket, modules: Sequence[str]) -> bool:
     with tempfile.TemporaryDirectory(prefix="matchtree-metrics-") as folder:
         os.environ[SHARED_FOLDER_VARIABLE] = folder
+        if sys.platform == "linux":  # Elsewhere the system's libraries do not survive a fork.
+            _fork_workers_after_importing([__name__, *modules])
         on_hangup = signal.getsignal(signal.SIGHUP)
         supervisor = Multiprocess(config, [listener])
         signal.signal(signal.SIGHUP, on_hangup)  # It would restart the workers, and outlive its terminal.
         supervisor.run()
     return all(worker.exitcode != STARTUP_FAILURE for worker in supervisor.processes)
+
+
+def _fork_workers_after_importing(modules: list[str]) -> None:
+    """They then share the imported code and data, which with torch take 200 MB."""
+    uvicorn._subprocess.spawn = multiprocessing.get_context("forkserver")  # type: ignore[assignment]
+    forkserver.set_forkserver_preload(modules)
+    resource_tracker.ensure_running()
+    # The fork server reports the workers' ends, so it must outlast a signal to all. It inherits this mask.
+    signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+    forkserver.ensure_running()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
 
 
 def _build_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
@@ -103,6 +119,7 @@ def _build_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
 def _build_worker_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
     configure_logging()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A closing terminal signals us too; the parent decides.
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         return _build_app(settings, modules)

@@ -1,8 +1,8 @@
 """Why uvicorn is held below its next minor version.
 
-It has no public way to limit a request's head with its fast parser, or to give its workers a socket that
-is already bound. So `http/protocol.py` and `http/server.py` use parts that any minor release may change.
-To move the pin, make these tests and `test_limits.py` pass on the new version.
+It has no public way to limit a request's head with its fast parser, to give its workers a socket that
+is already bound, or to fork them. So `http/protocol.py` and `http/server.py` use parts that any minor release
+may change. To move the pin, make these tests and `test_limits.py` pass on the new version.
 """
 
 import inspect
@@ -12,6 +12,7 @@ from pathlib import Path
 import uvicorn
 from packaging.requirements import Requirement
 from packaging.version import Version
+from uvicorn._subprocess import get_subprocess
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
@@ -39,3 +40,7 @@ def test_the_methods_that_we_override_are_still_uvicorns():
 
 def test_the_supervisor_still_takes_our_sockets():
     assert list(inspect.signature(Multiprocess).parameters) == ["config", "sockets"]
+
+
+def test_workers_still_start_from_the_context_that_we_replace():
+    assert "spawn.Process(" in inspect.getsource(get_subprocess)
