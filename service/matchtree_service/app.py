@@ -27,6 +27,7 @@ from matchtree_service.models import models_router, report_models
 from matchtree_service.pipelines import Pipelines
 from matchtree_service.scenario_routes import scenarios_router
 from matchtree_service.scenarios import LOOK_EVERY_S, LiveScenarios
+from matchtree_service.snapshots import Snapshots
 
 _ROUTING_WRITTEN_WITHIN_MS = 500
 
@@ -37,7 +38,8 @@ def build(settings: Settings) -> Part:
     torch.set_num_threads(1)
     threadpool_limits(1)
     store = LiveStore(settings)
-    pipelines, served = Pipelines(settings, store), ServedCounts(store)
+    snapshots = Snapshots(settings, store)
+    pipelines, served = Pipelines(settings, store, snapshots), ServedCounts(store)
     scenarios = LiveScenarios(pipelines.registry.scenarios, store)
     users = AudienceIndex(settings, pipelines)
     # A full collection would walk all of torch, and the catalogue's list of ids, while requests wait.
@@ -76,6 +78,7 @@ def build(settings: Settings) -> Part:
                 finally:
                     # Cancelling is not enough: a Redis call that is just ending can swallow it.
                     stopping.set()
+                    snapshots.stop()
             await users.close()
             await send_counts(last=True)
 

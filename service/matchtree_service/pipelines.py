@@ -7,10 +7,9 @@ sees one version and one catalogue throughout.
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from matchtree_core.http import metrics, problems
 from matchtree_core.models.version import Version, load_version
@@ -18,14 +17,17 @@ from matchtree_core.registry.routing import Routing
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.errors import DamagedModelError, MatchtreeError, UnavailableError
 from matchtree_core.schema.problems import Problem
-from matchtree_core.schema.records import BASKET_KINDS
 from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.indexes import Indexes
 from matchtree_core.serving.indexes.catalogue import Catalogue
+from matchtree_core.serving.indexes.overlay import merged
 from matchtree_core.serving.indexes.popular import PopularIndex
 from matchtree_core.serving.pipeline import Pipeline
+from matchtree_core.serving.snapshot import Snapshot
 from matchtree_core.storage.online.store import LiveStore
+from matchtree_service.follower import Follower
 from matchtree_service.memory import return_free_memory
+from matchtree_service.snapshots import Snapshots
 from matchtree_service.warm_up import warm_up
 
 logger = logging.getLogger(__name__)
@@ -56,14 +58,15 @@ class _State:
 
 
 class Pipelines:
-    def __init__(self, settings: Settings, store: LiveStore) -> None:
+    """Without `snapshots`, it scans Redis and keeps a catalogue of its own, however large."""
+
+    def __init__(self, settings: Settings, store: LiveStore, snapshots: Snapshots | None = None) -> None:
         self.registry = Registry(settings)
         self.load_errors: dict[str, str] = {}
-        self._settings = settings
-        self._items, self._activity = store.item_feed(), store.activity_feed()
-        self._recent = {kind: store.recent_feed(kind) for kind in BASKET_KINDS}
-        self._catalogue = Catalogue()
-        self._state = _State(self._pipeline(PopularIndex.of(self._catalogue), Version()))
+        self._settings, self._store, self._snapshots = settings, store, snapshots
+        self._follower, self._begun = Follower(store), False
+        self._state = _State(self._pipeline(Indexes.of(PopularIndex.of(Catalogue()), Version())))
+        self._models: dict[str, Version] = {}
         self._changing = asyncio.Lock()
         self._outage: str | None = "The catalogue has not been read yet."
         self._failed_at: dict[str, float] = {}
@@ -84,42 +87,97 @@ class Pipelines:
         return self.current().indexes.catalogue
 
     async def catch_up(self) -> None:
+        await self._begin()
         await self.follow_activity()
         await self.follow_items()
         await self.follow_recent()
         await self.follow_registry()
 
     async def follow_items(self) -> None:
-        async with self._changing:
-            try:
-                if records := await self._items.poll():
-                    await self._change(lambda catalogue: catalogue.with_items(records))
+        try:
+            if await self._follow(Follower.follow_items):
                 self._outage = None
-            except UnavailableError as error:
-                self._outage = str(error)
+        except UnavailableError as error:
+            self._outage = str(error)
 
     async def follow_activity(self) -> None:
-        async with self._changing:
-            with suppress(UnavailableError):
-                if changes := await self._activity.poll():
-                    await self._change(lambda catalogue: catalogue.with_activity(changes))
+        with suppress(UnavailableError):
+            await self._follow(Follower.follow_activity)
 
     async def follow_recent(self) -> None:
-        async with self._changing:
-            for kind, feed in self._recent.items():
-                with suppress(UnavailableError):
-                    entries, anew = await feed.poll()
-                    if entries or anew:
-                        await self._change(
-                            partial(Catalogue.with_recent, kind=kind, entries=entries, anew=anew)
-                        )
+        with suppress(UnavailableError):
+            await self._follow(Follower.follow_recent)
 
-    async def _change(self, edit: Callable[[Catalogue], Catalogue]) -> None:
-        # The catalogue is kept first: the feeds do not repeat a change whose indexing failed.
-        self._catalogue = await asyncio.to_thread(edit, self._catalogue)
-        self._state = await asyncio.to_thread(self._state.following, self._catalogue)
+    async def _follow(self, step: Callable[[Follower], Awaitable[None]]) -> bool:
+        async with self._changing:
+            if self._begun:
+                await step(self._follower)
+                await self._index()
+            return self._begun
+
+    async def _index(self) -> None:
+        """The follower keeps its catalogue if this fails, so no change is lost."""
+        if self._follower.catalogue is not self._state.popular.catalogue:
+            self._state = await asyncio.to_thread(self._state.following, self._follower.catalogue)
+
+    async def _begin(self) -> None:
+        """Starts from a snapshot where the catalogue is large. Otherwise the feeds begin with a scan."""
+        try:
+            if self._snapshots and not self._begun:
+                snapshot = await self._snapshots.newest(self._models)
+                if not snapshot and await self._store.count_items() >= self._settings.snapshot_items:
+                    snapshot = await self._snapshots.obtain(self._models, urgent=True)
+                if snapshot:
+                    await self._adopt(snapshot)
+            self._begun = True
+        except UnavailableError as error:
+            self._outage = str(error)
+
+    async def _follow_snapshots(self) -> None:
+        if self._snapshots and self._is_large:
+            with suppress(UnavailableError):
+                if snapshot := await self._snapshots.newest(self._models, self._snapshot_name):
+                    await self._adopt(snapshot)
+                else:
+                    self._snapshots.renew_if_due(self._follower, self._models)
+
+    @property
+    def _is_large(self) -> bool:
+        return self._begun and self._follower.catalogue.size >= self._settings.snapshot_items
+
+    @property
+    def _snapshot_name(self) -> str:
+        return self._follower.snapshot.record.name if self._follower.snapshot else ""
+
+    async def _adopt(self, snapshot: Snapshot) -> None:
+        """Moves every loaded version over to it, once it has all the changes since."""
+
+        def stored(state: _State) -> _State:
+            versions: dict[str | None, Pipeline] = {
+                name: replace(state.versions[name], indexes=snapshot.indexes(name, models))
+                for name, models in self._models.items()
+            }
+            return _State(self._pipeline(Indexes.of(snapshot.popular, Version())), state.routing, versions)
+
+        follower = await asyncio.to_thread(Follower, self._store, snapshot)
+        state = await asyncio.to_thread(stored, self._state)
+        await follower.catch_up()
+        state = await asyncio.to_thread(state.following, follower.catalogue)
+        async with self._changing:
+            await follower.catch_up()
+            state = await asyncio.to_thread(state.following, follower.catalogue)
+            retired: list[object] = [self._follower, self._state]
+            self._follower, self._state = follower, state
+        await _release(retired)
+        logger.info("Now sharing the catalogue's snapshot %s.", snapshot.record.name)
 
     async def follow_registry(self) -> None:
+        """Snapshots are followed here too, so that none is adopted while a version is loading."""
+        await self._begin()
+        await self._follow_routing()
+        await self._follow_snapshots()
+
+    async def _follow_routing(self) -> None:
         try:
             wanted = await asyncio.to_thread(self.registry.routing)
         except DamagedModelError:  # `report_models` names the record. An older one might undo a rollback.
@@ -134,9 +192,7 @@ class Pipelines:
             before = self.routing
             retired = await self._apply(wanted, named)
             if self.routing != before:
-                # Whoever drops a model last unmaps it, which would stall the event loop for many requests.
-                await asyncio.to_thread(retired.clear)
-                await asyncio.to_thread(return_free_memory)
+                await _release(retired)
         problems.report("models", *self._load_problems(named))
 
     def _load_problems(self, named: list[str]) -> list[Problem]:
@@ -148,67 +204,85 @@ class Pipelines:
         message = " ".join([*reasons, meanwhile, "Activate another version, or run `matchtree train`."])
         return [Problem("model_not_loaded", message, unready=not active)]
 
-    def _pipeline(self, popular: PopularIndex, models: Version, version: str | None = None) -> Pipeline:
-        indexes = Indexes.of(popular, models, version)
+    def _pipeline(self, indexes: Indexes) -> Pipeline:
         return Pipeline(indexes, self._settings.beam, impression_types=self._settings.impression_types)
 
-    async def _apply(self, wanted: Routing, named: list[str]) -> list[Pipeline]:
-        """Returns those that no longer serve."""
-        missing = [version for version in named if version not in self._state.versions]
-        loaded = {version: each for version in missing if (each := await self._load(version))}
+    async def _apply(self, wanted: Routing, named: list[str]) -> list[object]:
+        """Returns what no longer serves."""
+        for version in named:
+            if version not in self._models:
+                await self._load(version)
         if not self.routing.active and wanted.active in self.load_errors:
             # After a restart there is no old version in memory to serve on, so one is taken from the record.
             for version in reversed(wanted.earlier):
-                if each := await self._load(version):
-                    wanted, loaded = replace(wanted, active=version), loaded | {version: each}
+                if version in self._models or await self._load(version):
+                    wanted = replace(wanted, active=version)
                     break
         async with self._changing:
             state = self._state
-            caught_up = await asyncio.to_thread(
-                lambda: {v: each.following(state.popular) for v, each in loaded.items()}
-            )
-            ready = state.versions | caught_up
             routing = replace(
                 wanted,
-                active=wanted.active if wanted.active in ready else state.routing.active,
-                challenger=wanted.challenger if wanted.challenger in ready else None,
+                active=wanted.active if wanted.active in self._models else state.routing.active,
+                challenger=wanted.challenger if wanted.challenger in self._models else None,
             )
-            serving = {
-                version: each
-                for version, each in ready.items()
-                if version in (routing.active, routing.challenger)
-            }
-            self._state = _State(self._pipeline(state.popular, Version()), routing, serving)
+            unused = self._models.keys() - {routing.active, routing.challenger}
+            serving = {version: each for version, each in state.versions.items() if version not in unused}
+            self._state = _State(state.no_model, routing, serving)
         if routing.active != state.routing.active:
             logger.info("Now serving model %s.", routing.active)
-        return [each for version, each in ready.items() if version not in serving]
+        return [state, *map(self._models.pop, unused)]
 
-    async def _load(self, version: str) -> Pipeline | None:
+    async def _load(self, version: str) -> bool:
+        """Adds it to the state, where no request is routed to it yet."""
         if time.monotonic() < self._failed_at.get(version, -RETRY_LOAD_AFTER_S) + RETRY_LOAD_AFTER_S:
-            return None
+            return False
         try:
             # Single searches are the CPU's work. Only the batched search takes a copy to the device.
-            loaded = await asyncio.to_thread(load_version, self.registry, version, "cpu")
-            await self._admit_items(loaded)
-            pipeline = await asyncio.to_thread(self._pipeline, self._state.popular, loaded, version)
+            models = await asyncio.to_thread(load_version, self.registry, version, "cpu")
+            indexes = await self._stored_indexes(version, models) or await self._own_indexes(version, models)
+            pipeline = self._pipeline(indexes)
             if self._settings.batch_limit:
                 pipeline = await asyncio.to_thread(pipeline.batched_on, self._settings.device)
             await asyncio.to_thread(warm_up, pipeline)
+            async with self._changing:
+                pipeline = await asyncio.to_thread(pipeline.following, self._state.popular)
+                self._state = replace(self._state, versions=self._state.versions | {version: pipeline})
+                self._models[version] = models
         except Exception as error:  # Whatever is wrong with a version, the old one must serve on.
             if version not in self._failed_at:
                 unexpected = not isinstance(error, MatchtreeError)
                 logger.error("Model %s was not loaded: %s", version, error, exc_info=unexpected)
             self._failed_at[version], self.load_errors[version] = time.monotonic(), str(error)
             metrics.MODEL_LOAD_FAILURES.inc()
-            return None
+            return False
         self.load_errors.pop(version, None)
-        return pipeline
+        return True
 
-    async def _admit_items(self, loaded: Version) -> None:
+    async def _stored_indexes(self, version: str, models: Version) -> Indexes | None:
+        """From a snapshot, which is built for the version if there is none."""
+        snapshot = self._follower.snapshot
+        if not (snapshot and version in snapshot.record.versions):
+            if not (self._snapshots and self._is_large):
+                return None
+            wanted, name = [*self._models, version], self._snapshot_name
+            if not (snapshot := await self._snapshots.obtain(wanted, name, urgent=not self._models)):
+                return None
+            await self._adopt(snapshot)
+        return await asyncio.to_thread(snapshot.indexes, version, models)
+
+    async def _own_indexes(self, version: str, models: Version) -> Indexes:
         """A model may know items that the feeds have not brought, and it needs them in the catalogue."""
         await self.follow_activity()
         await self.follow_items()
         async with self._changing:
-            await self._change(
-                lambda catalogue: catalogue.with_ids(loaded.items_missing_from(catalogue.items))
+            await self._follower.change(
+                lambda now: merged(now).with_ids(models.items_missing_from(now.items))
             )
+            await self._index()
+        return await asyncio.to_thread(Indexes.of, self._state.popular, models, version)
+
+
+async def _release(retired: list[object]) -> None:
+    """Whoever drops a mapped file last unmaps it, which would stall the event loop for many requests."""
+    await asyncio.to_thread(retired.clear)
+    await asyncio.to_thread(return_free_memory)

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 Ints = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.floating[Any]]
@@ -103,9 +104,9 @@ class Ragged:
         return cls.of_lengths(lengths, np.fromiter(chain.from_iterable(rows), np.int64))
 
     @classmethod
-    def grouping(cls, groups: Ints, count: int) -> Self:
+    def grouping(cls, groups: Ints, count: int) -> "Ragged":
         """Row `g` lists the positions at which `groups` holds `g`."""
-        return cls.of_lengths(np.bincount(groups, minlength=count), np.argsort(groups, kind="stable"))
+        return Ragged(np.arange(len(groups) + 1), groups).inverse(count)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -116,6 +117,20 @@ class Ragged:
     @property
     def lengths(self) -> Ints:
         return np.diff(self.offsets)
+
+    def lengths_of(self, rows: Ints) -> Ints:
+        lengths: Ints = self.offsets[rows + 1] - self.offsets[rows]
+        return lengths
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no row has a value."""
+        return not len(self.values)
+
+    @property
+    def whole(self) -> "Ragged":
+        """As two plain arrays, which a subclass may have to make."""
+        return self
 
     @property
     def owners(self) -> Ints:
@@ -130,10 +145,17 @@ class Ragged:
         positions = (starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])
         return Ragged(offsets, self.values[positions])
 
+    def followed_by(self, other: "Ragged") -> "Ragged":
+        offsets = np.concatenate([self.offsets, other.offsets[1:] + self.offsets[-1]])
+        return Ragged(offsets, np.concatenate([self.values, other.values]))
+
     def inverse(self, count: int) -> "Ragged":
-        """Row `v` lists the rows that hold the value `v`."""
-        positions = Ragged.grouping(self.values, count)
-        return Ragged(positions.offsets, self.owners[positions.values])
+        """Row `v` lists the rows that hold the value `v`, ascending. SciPy's transpose is a counting sort."""
+        ones = np.ones(len(self.values), bool)
+        columns = csr_array((ones, self.values, self.offsets), (len(self), count)).tocsc()
+        return Ragged(
+            columns.indptr.astype(np.int64, copy=False), columns.indices.astype(np.int64, copy=False)
+        )
 
     def replaced(self, rows: Ints, replacements: "Ragged", length: int) -> "Ragged":
         """Grown to `length` rows, of which `rows` hold the replacements. Itself if that changes nothing."""

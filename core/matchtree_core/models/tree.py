@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from matchtree_core.models.arrays import Arrays, Floats, Ints, Ragged
+from matchtree_core.models.arrays import NO_INDICES, Arrays, Floats, Ints, Ragged
+from matchtree_core.models.mapped import extended
 
 ScoreNodes = Callable[[int, Ints], Floats]
 """One user's scores (M,) for some nodes (M,) of a level."""
@@ -25,6 +26,8 @@ class Tree:
         self.starts = np.cumsum([0, *self.sizes[:-1]])
         """Where each level starts in a table of all nodes."""
         self.leaf_level = len(parents) - 1
+        self.loose = NO_INDICES
+        """The last items, where no descent reaches them. `top_k` scores them all."""
 
     @classmethod
     def balanced(cls, order: Ints, branching: int) -> Self:
@@ -89,6 +92,17 @@ class Tree:
     def with_leaves(self, parents: Ints) -> "Tree":
         """The same inner nodes over other leaves. A node takes any number of them."""
         return Tree([*self.parents[:-1], parents])
+
+    def with_loose_leaves(self, parents: Ints) -> "Tree":
+        """With more items, at a cost that follows their number. They take the last slots."""
+        if not len(added := self.item_count + np.arange(len(parents))):
+            return self
+        tree, leaves = self.with_leaves(extended(self.parents[-1], parents)), self.children[-1]
+        tree.loose = np.concatenate([self.loose, added])
+        tree.children = [*self.children[:-1], Ragged(leaves.offsets, extended(leaves.values, added))]
+        tree.slots = [*self.slots[:-1], extended(self.slots[-1], self.starts[-1] + added)]
+        tree.child_ranges = self.child_ranges
+        return tree
 
     def ancestors(self, items: Ints) -> list[Ints]:
         """For each level, the node above each item; the last entry is `items` itself."""

@@ -1,11 +1,11 @@
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
-from itertools import filterfalse, repeat
+from itertools import chain, filterfalse, repeat
 from operator import itemgetter
 
 import numpy as np
 
-from matchtree_core.models.arrays import Ints
+from matchtree_core.models.arrays import Ints, Ragged
 
 
 class Vocabulary:
@@ -33,6 +33,12 @@ class Vocabulary:
     def add_all(self, ids: Iterable[str]) -> None:
         for each in filterfalse(self._indices.__contains__, ids):
             self.add(each)
+
+    def added(self, rows: Sequence[Sequence[str]]) -> Ragged:
+        """The indices of these rows of ids, of which it adds the unknown ones."""
+        ids = list(chain.from_iterable(rows))
+        self.add_all(ids)
+        return Ragged.of_lengths(np.fromiter(map(len, rows), np.int64, len(rows)), self.indices(ids))
 
     def indices(self, ids: Iterable[str]) -> Ints:
         """The index of each id, or -1 where it is unknown."""

@@ -14,9 +14,10 @@ VERSIONS_CACHED = 4
 
 
 class ModelCache:
-    def __init__(self, bucket: Bucket, root: Path) -> None:
+    def __init__(self, bucket: Bucket, root: Path, kept: int = VERSIONS_CACHED) -> None:
         self._bucket = bucket
         self._root = root.absolute()
+        self._kept = kept
 
     def open(self, version: str, name: str) -> IO[bytes]:
         """Raises FileNotFoundError if the bucket has no such file."""
@@ -52,5 +53,5 @@ class ModelCache:
     def _evict(self) -> None:
         """The versions opened longest ago go. A process that has mapped one keeps its pages."""
         versions = sorted(filter(Path.is_dir, self._root.iterdir()), key=lambda each: each.stat().st_mtime_ns)
-        for version in versions[:-VERSIONS_CACHED]:
+        for version in versions[: -self._kept]:
             shutil.rmtree(version)

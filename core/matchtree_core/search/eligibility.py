@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, Mask, distinct, is_among
 from matchtree_core.models.jit import compiled
+from matchtree_core.models.mapped import patched
 from matchtree_core.models.tree import Tree
 
 EXHAUSTIVE_UP_TO = 1024
@@ -39,6 +40,24 @@ class Eligibility:
         open_slots = self.open_slots.copy()
         _close_outside(open_slots[_first_leaf(self.tree) :], values, low, high)
         return self._of_leaves(self.tree, open_slots)
+
+    def changed(self, tree: Tree, items: Ints, passing: Mask) -> Self:
+        """Over this tree with loose leaves added, where `items`, those among them, are now as `passing` says.
+
+        It costs in proportion to the items. Call it before `only` and `without`.
+        """
+        slots, length = tree.slots[-1][items], sum(tree.sizes)
+        placed = slots < len(self.open_slots)
+        flipped = items[placed][self.open_slots[slots[placed]] != passing[placed]]
+        count = self.count + int(passing.sum()) - int(self.open_slots[slots[placed]].sum())
+        above = [
+            tree.slots[level][distinct(nodes)] for level, nodes in enumerate(tree.ancestors(flipped)[:-1])
+        ]
+        every = np.concatenate([slots, *above])
+        open_slots = patched(self.open_slots, every, np.pad(passing, (0, len(every) - len(slots))), length)
+        for nodes in reversed(above):
+            _open_some(open_slots, tree.child_ranges, nodes)
+        return self._counted(tree, open_slots, count)
 
     def only(self, allowed: Ints) -> Self:
         listed = self.keep(self.tree.leaf_level, distinct(allowed))
@@ -79,7 +98,9 @@ class Eligibility:
         level, nodes = tree.leaf_level, self.excluded
         while len(nodes):
             closed[level] = nodes
-            if level == 0:
+            if level == tree.leaf_level:
+                nodes = nodes[nodes < tree.item_count - len(tree.loose)]
+            if level == 0 or not len(nodes):
                 break
             parents = distinct(tree.parents[level][nodes])
             siblings = tree.children[level].take(parents)
@@ -95,12 +116,15 @@ class Eligibility:
             bits = np.packbits(open_slots[children], bitorder="little")
             words = np.concatenate([bits, np.zeros(16 - len(bits) % 8, np.uint8)]).view(np.uint64)
             _open_parents(open_slots[parents], tree.child_ranges[parents], words, children.start)
+        return cls._counted(tree, open_slots, int(np.count_nonzero(open_slots[_first_leaf(tree) :])))
+
+    @classmethod
+    def _counted(cls, tree: Tree, open_slots: Mask, count: int) -> Self:
         leaves = open_slots[_first_leaf(tree) :]
-        count = np.count_nonzero(leaves)
         listed = (
             np.sort(tree.children[-1].values[np.flatnonzero(leaves)]) if count <= EXHAUSTIVE_UP_TO else None
         )
-        return cls(tree, int(count), open_slots, listed)
+        return cls(tree, count, open_slots, listed)
 
 
 def _first_leaf(tree: Tree) -> int:
@@ -111,6 +135,12 @@ def _first_leaf(tree: Tree) -> int:
 def _close_outside(open_leaves: Mask, values: Floats, low: float, high: float) -> None:
     for leaf in range(len(values)):
         open_leaves[leaf] &= (values[leaf] >= low) & (values[leaf] <= high)
+
+
+@compiled
+def _open_some(open_slots: Mask, child_ranges: Ints, parents: Ints) -> None:
+    for parent in parents:
+        open_slots[parent] = open_slots[child_ranges[parent, 0] : child_ranges[parent, 1]].any()
 
 
 @compiled

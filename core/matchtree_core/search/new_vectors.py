@@ -3,6 +3,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, is_among
+from matchtree_core.models.mapped import extended
 
 
 class NewVectors(NamedTuple):
@@ -24,9 +25,13 @@ class NewVectors(NamedTuple):
         kept = ~is_among(self.items, items)
         if not kept.any():
             return new
-        at, added = self.items[kept].searchsorted(new.items), new.rows.reshape(-1, self.rows.shape[1])
+        # The rows before the first of the items stay where they are, and so stay shared.
+        start, added = int(self.items.searchsorted(items[0])), new.rows.reshape(-1, self.rows.shape[1])
+        later = start + np.flatnonzero(kept[start:])
+        at = self.items[later].searchsorted(new.items)
         return NewVectors(
-            np.insert(self.items[kept], at, new.items), np.insert(self.rows[kept], at, added, axis=0)
+            extended(self.items, np.insert(self.items[later], at, new.items), start),
+            extended(self.rows, np.insert(self.rows[later], at, added, axis=0), start),
         )
 
 

@@ -47,6 +47,12 @@ class Searchable:
         compiled = (products, lay_out(scorer, products, tree, proxies, penalties, new)) if products else None
         return cls(scorer, tree, proxies, penalties, new, compiled)
 
+    def with_loose_leaves(self, proxies: Ints, penalties: Floats, new: NewVectors) -> Self:
+        """For arrays that are its own with more items at the end. The compiled search never meets those."""
+        parents = self.scorer.tree.parents[-1][proxies[self.tree.item_count :]]
+        tree = self.tree.with_loose_leaves(parents)
+        return replace(self, tree=tree, proxies=proxies, penalties=penalties, new=new)
+
     def scoring(self, user: UserInputs, weights: Weights | None = None) -> Scoring:
         """`weights` scale the live signals that they name."""
         terms = UserTerms(self.signals, user.stats, weights or {}) if self.signals else None
@@ -96,6 +102,8 @@ class Searchable:
     def compile(self) -> None:
         """Runs the kernel even for a catalogue that is scored exhaustively, since that may grow."""
         if self.compiled:
-            everything = replace(Eligibility.of(self.tree, np.ones(self.tree.item_count, bool)), listed=None)
+            everything = Eligibility(
+                self.tree, self.tree.item_count, np.ones(sum(self.tree.sizes), bool), None
+            )
             search = CompiledSearch(self.compiled[1], self.scorer.item_vectors[0].copy())
             search.best(everything, beam_widths(everything, 1), 1)

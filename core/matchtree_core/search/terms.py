@@ -1,11 +1,14 @@
 """The signals as the search meets them: carried up the tree, then joined with one user's stats."""
 
 import operator
+from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 import torch
 
-from matchtree_core.models.arrays import Floats, Ints
+from matchtree_core.models.arrays import Floats, Ints, distinct, is_among
+from matchtree_core.models.mapped import patched
 from matchtree_core.models.signals.activity import Activity
 from matchtree_core.models.signals.rates import SignalWeights
 from matchtree_core.models.signals.user_stats import UserStats
@@ -28,8 +31,22 @@ def _by_slot(tree: Tree, categories: list[Ints]) -> Ints:
     """Narrow tables are widened with repeats on inner levels, where the highest counts, else with -1."""
     width = max(level.shape[1] for level in categories)
     inner = [level[:, np.arange(width) % level.shape[1]] for level in categories[:-1]]
-    leaves = np.pad(categories[-1], ((0, 0), (0, width - categories[-1].shape[1])), constant_values=-1)
-    return tree.by_slot([*inner, leaves]).astype(np.int32, copy=False)
+    return tree.by_slot([*inner, _padded(categories[-1], width)]).astype(np.int32, copy=False)
+
+
+def _padded(categories: Ints, width: int) -> Ints:
+    return np.pad(categories, ((0, 0), (0, width - categories.shape[1])), constant_values=-1)
+
+
+def _rates_above(tree: Tree, before: list[Floats], nodes: Ints, rates: Floats) -> Iterator[Found]:
+    """Upwards from some leaves (ascending) with new log rates: the nodes above them, with their new sums."""
+    for level in range(tree.leaf_level, 0, -1):
+        parents = distinct(tree.parents[level][nodes])
+        siblings = tree.children[level].take(parents)
+        logs, changed = before[level][siblings.values], is_among(siblings.values, nodes)
+        logs[changed] = rates[nodes.searchsorted(siblings.values[changed])]
+        nodes, rates = parents, np.logaddexp.reduceat(logs, siblings.offsets[:-1])
+        yield Found(nodes, rates)
 
 
 class Signals:
@@ -45,17 +62,49 @@ class Signals:
         self.categories = categories
         self.category_count = max(int(level.max(initial=-1)) for level in categories) + 1
         self.category_shares = category_shares(categories[-1])
-        self.features = activity.features(categories[-1])
+        self._by_category = activity.by_category(categories[-1])
+        self.features = activity.features(categories[-1], self._by_category)
         self.usage = usage
         now = weights.rates.trend(torch.from_numpy(self.features)).numpy()
         # A node's trend is the rise in its items' summed rate, so the beam follows even one item's burst.
-        rises = [
-            new - old
-            for new, old in zip(tree.log_sums(now), tree.log_sums(self.scale * self.usage), strict=True)
-        ]
-        self.trend: list[Floats] = [rise - rises[-1].mean() for rise in rises]
+        self._rates = tree.log_sums(now)
+        rises = [new - old for new, old in zip(self._rates, tree.log_sums(self.scale * usage), strict=True)]
+        self._mean_rise = rises[-1].mean()
+        self.trend: list[Floats] = [rise - self._mean_rise for rise in rises]
         self.slot_trend = tree.by_slot(self.trend)
         self.slot_categories = _by_slot(tree, categories) if self.category_weights.any() else NO_CATEGORIES
+
+    def changed(
+        self, tree: Tree, usage: Floats, activity: Activity, categories: Ints, items: Ints
+    ) -> "Signals":
+        """Where only `items` differ, with any loose leaves among them, at a cost that follows their number.
+
+        The categories' popularity and the inner nodes' categories stay as they were.
+        """
+        later, size, own = copy(self), tree.item_count, categories[items]
+        later._made_from, later.usage = (tree, activity, categories), usage
+        later.categories = [*self.categories[:-1], categories]
+        later.category_count = max(self.category_count, int(own.max(initial=-1)) + 1)
+        later.category_shares = patched(self.category_shares, items, category_shares(own), size)
+        features = activity.of_items(items).features(own, self._by_category)
+        later.features = patched(self.features, items, features, size)
+        now = self.weights.rates.trend(torch.from_numpy(features)).numpy()
+        trends = [(items, now - self.scale * usage[items] - self._mean_rise)]
+        placed = items < size - len(tree.loose)
+        for level, (nodes, rates) in enumerate(
+            _rates_above(tree, self._rates, items[placed], now[placed]), 2
+        ):
+            trends.insert(0, (nodes, self.trend[-level][nodes] + rates - self._rates[-level][nodes]))
+        later.trend = [patched(self.trend[n], *each, tree.sizes[n]) for n, each in enumerate(trends)]
+        slots = np.concatenate([tree.slots[level][nodes] for level, (nodes, _) in enumerate(trends)])
+        values = np.concatenate([trend for _, trend in trends])
+        later.slot_trend = patched(self.slot_trend, slots, values, sum(tree.sizes))
+        if len(self.slot_categories):
+            rows = _padded(own, self.slot_categories.shape[1])
+            later.slot_categories = patched(
+                self.slot_categories, tree.slots[-1][items], rows, sum(tree.sizes)
+            )
+        return later
 
     def fits(self, tree: Tree, activity: Activity, categories: Ints) -> bool:
         return all(map(operator.is_, self._made_from, (tree, activity, categories)))

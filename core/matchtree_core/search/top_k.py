@@ -56,6 +56,7 @@ def top_k(
         listed = eligibility.listed
         return scoring.of_items(leaf_level, listed).best(k) if len(listed) else plain.NOTHING_FOUND
     apart = [bonus.items for bonus in scoring.bonuses.values()] + ([boosts.few] if boosts else [])
+    apart += [] if scoring.ranking else [eligibility.tree.loose]
     if not any(map(len, apart)) or not len(
         items := eligibility.keep(leaf_level, distinct(np.concatenate(apart)))
     ):
@@ -63,6 +64,14 @@ def top_k(
     # An item whose bonus is below zero may fall out of the list, so the search finds one more for each.
     lowered = sum(int((bonus.scores < 0).sum()) for bonus in scoring.bonuses.values())
     found = _search(scoring, eligibility, beam, k + lowered, trace)
+    return found.take(~is_among(found.items, items)).joined(scoring.of_items(leaf_level, items)).best(k)
+
+
+def with_loose_leaves(found: Found, scoring: Scoring, eligibility: Eligibility, k: int) -> Found:
+    """For what a descent alone has found."""
+    leaf_level = eligibility.tree.leaf_level
+    if not len(items := eligibility.keep(leaf_level, eligibility.tree.loose)):
+        return found
     return found.take(~is_among(found.items, items)).joined(scoring.of_items(leaf_level, items)).best(k)
 
 

@@ -70,7 +70,7 @@ def catalogue_of(
     # As in Redis, an item stays known when its one purchase is returned.
     active = events.filter(~pl.col("type").is_in(list(types_without_interest(()))))["item_id"].unique()
     catalogue = Catalogue().with_ids(item_ids).with_items(items).with_ids(sorted({*active, *tags}))
-    given_tags = dict(zip(catalogue.indices(tags).tolist(), tags.values(), strict=True))
+    given_tags = catalogue.given_tags.updated(catalogue.indices(tags), [*tags.values()], catalogue.size)
     return replace(catalogue, activity=activity_of(events, catalogue.items), given_tags=given_tags)
 
 

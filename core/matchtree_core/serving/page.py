@@ -30,7 +30,7 @@ class Page:
         self.passed_over: dict[int, str] = {}
         """The items turned away, each with the limit that did."""
         self._held = NO_INDICES
-        self._grouped = len(catalogue.groups.rows.values) > 0 and not isinstance(query, RankQuery)
+        self._grouped = not catalogue.groups.rows.is_empty and not isinstance(query, RankQuery)
         self._groups: set[int] = set()
         self._own = set(request.own_items.tolist()) if query.most_repeats and query.may_repeat else set()
         self._repeats_left = query.most_repeats or 0

@@ -11,6 +11,7 @@ from matchtree_core.schema.records import UserRecord
 from matchtree_core.search.batched.rows import Row
 from matchtree_core.search.batched.search import BatchedSearch
 from matchtree_core.search.plain import Found
+from matchtree_core.search.top_k import with_loose_leaves
 from matchtree_core.serving.encoding import encode
 from matchtree_core.serving.indexes import Indexes
 from matchtree_core.serving.indexes.catalogue import Catalogue
@@ -78,6 +79,10 @@ class Pipeline:
                     )
             for place, found in self.batched.top_k(index.searchable, rows).items():
                 page, eligibility = pages[place]
+                if len(eligibility.tree.loose) and (user := page.request.inputs_for(index)):
+                    found = with_loose_leaves(
+                        found, index.searchable.scoring(user), eligibility, page.shortlist
+                    )
                 sections = [Section("tree", page.take(rescore(page.request, found)))]
                 if not page.room or len(found.items) == eligibility.count:
                     answers[place] = shape(page, self.indexes.version, sections, (), eligibility)

@@ -1,14 +1,14 @@
 """How many users each item had on each day, and the popularity features that follow from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from matchtree_core.models.arrays import Floats, Ints, Ragged, distinct
+from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, Ragged, distinct
 from matchtree_core.models.signals.calendar import Calendar
 from matchtree_core.schema.records import ACTIVE_DAYS_KEPT, DAY_MS
 
@@ -40,6 +40,14 @@ class Activity:
         user_span = int(users.max(initial=0)) + 1
         counts = np.bincount(distinct(cells.inverse_indices * user_span + users) // user_span)
         return cls._of_cells(cells.values, counts, item_count)
+
+    def updated(self, items: Ints, counts: Sequence[Mapping[int, int]], size: int) -> Self:
+        return replace(self, days=self.days.replaced(items, Activity.of_counts(counts).days, size))
+
+    @property
+    def changed(self) -> Ints:
+        """Ascending: where this is an overlay on stored activity, the items that differ from that."""
+        return NO_INDICES
 
     def __add__(self, other: "Activity") -> Self:
         """No user may be in both, so that their counts of distinct users add up."""
@@ -107,26 +115,43 @@ class Activity:
         days[active] = np.minimum.reduceat(self.days.values[:, 0], self.days.offsets[:-1][active])
         return days
 
+    @cached_property
+    def shop_decayed(self) -> Floats:
+        """(half-lives,) summed over all items."""
+        return np.array([column.sum() for column in self.decayed.T])
+
     def _rise(self, half_life: int) -> Floats:
-        now, usual = self.decayed[:, half_life], self.decayed[:, -1]
-        expected = usual * (now.sum() / max(usual.sum(), 1e-9))
+        now, usual, shop = self.decayed[:, half_life], self.decayed[:, -1], self.shop_decayed
+        expected = usual * (shop[half_life] / max(shop[-1], 1e-9))
         rise: Floats = (now + 1) / (expected + 1)  # One more user on each side steadies a rare item's.
         return rise
 
-    def features(self, categories: Ints) -> Floats:
-        """(N, F), as logs: popularity at each half-life and in all, age, and the category's popularity."""
+    def of_items(self, items: Ints) -> "Activity":
+        """Some items' own, still measured by the whole shop's calendar and sums."""
+        part = Activity(self.days.take(items))
+        vars(part).update(calendar=self.calendar, shop_decayed=self.shop_decayed)
+        return part
+
+    def by_category(self, categories: Ints) -> Floats:
+        """(2, C + 2): short- and long-term users by first category, between two zeros for no category."""
         group = categories[:, 0] + 1
-        by_category = [
-            np.bincount(group, self.decayed[:, half_life])[group] * (group > 0) for half_life in (1, 3)
-        ]
+        sums = np.stack([np.bincount(group, self.decayed[:, half_life], 1) for half_life in (1, 3)])
+        return np.pad(sums[:, 1:], ((0, 0), (1, 1)))
+
+    def features(self, categories: Ints, by_category: Floats | None = None) -> Floats:
+        """(N, F), as logs: popularity at each half-life and in all, age, and the category's popularity."""
+        by_category = self.by_category(categories) if by_category is None else by_category
         columns = [
             *self.decayed.T,
             self.totals,
             np.maximum(self.calendar.ages(self.first_days), 0),
-            *by_category,
+            *by_category.take(categories[:, 0] + 1, axis=1, mode="clip"),
         ]
         features: Floats = np.log1p(np.stack(columns, axis=1, dtype=np.float32))
         return features
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_by_day"}
 
     @cached_property
     def _by_day(self) -> tuple[int, csr_array]:

@@ -37,6 +37,11 @@ class ServingSettings(BaseModel):
         description="Most requests that are searched together, on the device. 0 searches each alone, "
         "on the CPU. Unset, 256 with `cuda` and 0 with `cpu`.",
     )
+    snapshot_items: int = Field(
+        200_000,
+        ge=1,
+        description="Items from which workers share a snapshot of the catalogue, and keep no copy each.",
+    )
     impression_types: _Types = Field(
         IMPRESSION_TYPES,
         description="Event types that only say an item was shown, separated by commas. "

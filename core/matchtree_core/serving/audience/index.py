@@ -84,8 +84,8 @@ class UserIndex:
                 vector, bias = row[:-1], row[-1]
             scores = scores_of(digits, steps, offsets, vector, bias)
         barred = self.seen_by if query.exclude_seen else self.disliked_by
-        if item < len(barred):
-            scores[barred[item]] = -np.inf
+        # The latest catalogue may number its items otherwise.
+        scores[barred.take(self.softmax.index.catalogue.known([query.item_id])).values] = -np.inf
         return ScoredUsers(user_ids, scores, notes)
 
 

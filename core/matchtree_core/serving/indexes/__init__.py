@@ -49,10 +49,11 @@ class Indexes:
     def following(self, popular: PopularIndex) -> Self:
         """The same version over a later catalogue."""
         tree, tags, catalogue = self.tree, self.tags, popular.catalogue
+        kept = catalogue.may_follow(self.catalogue)
         return replace(
             self,
             popular=popular,
             cooccurrence=self.cooccurrence.following(catalogue),
-            tree=tree and TreeIndex.of(tree.model, catalogue, tree),
-            tags=tags and TagIndex.of(tags.bundle, catalogue, tags),
+            tree=tree and TreeIndex.of(tree.model, catalogue, tree if kept else None),
+            tags=tags and TagIndex.of(tags.bundle, catalogue, tags if kept else None),
         )

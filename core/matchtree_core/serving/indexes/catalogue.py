@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import orjson
 
-from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, Mask, Ragged, padded_to
+from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, Mask, Ragged, distinct
 from matchtree_core.models.cooccurrence import NO_LINES, Lines
+from matchtree_core.models.mapped import patched
 from matchtree_core.models.signals.activity import Activity
 from matchtree_core.models.tags.inputs import Profile, item_profile
 from matchtree_core.models.text.words import first_words, words_of
 from matchtree_core.models.vocabulary import Vocabulary
 from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.records import RECENT_LINES_KEPT, BasketKind, ItemActivity, tag_key
-from matchtree_core.serving.indexes.columns import Facet, Keys, Numbers
+from matchtree_core.serving.indexes.columns import Facet, GivenTags, Keys, Numbers
 
 
 def label_token(key: str, value: str) -> str:
@@ -34,7 +35,7 @@ class Catalogue:
     tags: Facet = field(default_factory=Facet)
     activity: Activity = field(default_factory=lambda: Activity.of_counts([]))
     predecessors: Ragged = field(default_factory=lambda: Ragged.of([]))
-    given_tags: Mapping[int, Mapping[str, int]] = field(default_factory=dict)
+    given_tags: GivenTags = field(default_factory=GivenTags)
     """The tags that users gave each item, where `tags` holds the shop's."""
     titles: Facet = field(default_factory=Facet)
     """The words of each item's title."""
@@ -46,10 +47,18 @@ class Catalogue:
     keys: Keys = field(default_factory=Keys)
     recent: Mapping[BasketKind, Lines] = field(default_factory=dict)
     """The newest lines of orders and of visits."""
+    base: "Catalogue | None" = None
+    """The stored catalogue that the columns are overlays on, if they are (see `overlay.py`)."""
+    described: Ints = field(default_factory=lambda: NO_INDICES)
+    """Ascending: the items that were added or posted since `base`."""
 
     @property
     def size(self) -> int:
         return len(self.available)
+
+    def may_follow(self, earlier: "Catalogue") -> bool:
+        """Whether an index of `earlier` can be built on: not where an overlay was merged in between."""
+        return self.base is (earlier.base or earlier) or not (self.base or earlier.base)
 
     def indices(self, item_ids: Iterable[str]) -> Ints:
         """The index of each id, or -1 where it is unknown."""
@@ -73,13 +82,8 @@ class Catalogue:
 
     def retagged(self, before: "Catalogue") -> Ints:
         """The items whose tag profile has changed."""
-        given = before.given_tags
-        by_users = (
-            []
-            if self.given_tags is given
-            else [item for item, tags in self.given_tags.items() if tags is not given.get(item)]
-        )
-        return np.union1d(np.array(by_users, np.int64), self.tags.rows.differing_rows(before.tags.rows))
+        by_users = self.given_tags.differing_items(before.given_tags)
+        return np.union1d(by_users, self.tags.rows.differing_rows(before.tags.rows))
 
     def with_ids(self, item_ids: Iterable[str]) -> Self:
         self.items.add_all(item_ids)
@@ -88,8 +92,8 @@ class Catalogue:
             return self
         return replace(
             self,
-            available=padded_to(self.available, size, True),
-            deleted=padded_to(self.deleted, size, False),
+            available=patched(self.available, NO_INDICES, [], size, True),
+            deleted=patched(self.deleted, NO_INDICES, [], size, False),
             categories=self.categories.updated(NO_INDICES, [], size),
             labels=self.labels.updated(NO_INDICES, [], size),
             tags=self.tags.updated(NO_INDICES, [], size),
@@ -97,10 +101,12 @@ class Catalogue:
             descriptions=self.descriptions.updated(NO_INDICES, [], size),
             groups=self.groups.updated(NO_INDICES, [], size),
             numbers=self.numbers.updated(NO_INDICES, [], size),
-            appeared=padded_to(self.appeared, size, np.nan),
+            appeared=patched(self.appeared, NO_INDICES, [], size, np.nan),
             keys=self.keys.grown(self.items.ids[self.size : size]),
-            activity=Activity(self.activity.days.replaced(NO_INDICES, Activity.of_counts([]).days, size)),
+            activity=self.activity.updated(NO_INDICES, [], size),
             predecessors=self.predecessors.replaced(NO_INDICES, Ragged.of([]), size),
+            given_tags=self.given_tags.updated(NO_INDICES, [], size),
+            described=self._described_with(np.arange(self.size, size)),
         )
 
     def with_items(self, records: Sequence[ItemRecord]) -> Self:
@@ -108,10 +114,8 @@ class Catalogue:
             return self
         grown = self.with_ids(record.item_id for record in records)
         items, size = grown.indices(record.item_id for record in records), grown.size
-        available, deleted, appeared = grown.available.copy(), grown.deleted.copy(), grown.appeared.copy()
-        available[items] = [record.available and not record.deleted for record in records]
-        deleted[items] = [record.deleted for record in records]
-        appeared[items] = [  # None becomes NaN.
+        available = [record.available and not record.deleted for record in records]
+        appeared: list[Any] = [  # None becomes NaN.
             record.posted if record.published is None else record.published for record in records
         ]
         labels = (
@@ -120,9 +124,10 @@ class Catalogue:
         )
         return replace(
             grown,
-            available=available,
-            deleted=deleted,
-            appeared=appeared,
+            available=patched(grown.available, items, available),
+            deleted=patched(grown.deleted, items, [record.deleted for record in records]),
+            appeared=patched(grown.appeared, items, appeared),
+            described=grown._described_with(items),
             groups=grown.groups.updated(
                 items, ([record.group] if record.group else () for record in records), size
             ),
@@ -141,18 +146,12 @@ class Catalogue:
             return self
         grown = self.with_ids(each for change in changes for each in (change.item_id, *change.predecessors))
         items = grown.indices(change.item_id for change in changes)
-        days = Activity.of_counts([change.users_by_day for change in changes]).days
-        predecessors = Ragged.of([self.items.add(each) for each in change.predecessors] for change in changes)
-        retagged = {
-            item: change.tags
-            for item, change in zip(items.tolist(), changes, strict=True)
-            if change.tags != self.given_tags.get(item, {})
-        }
+        predecessors = self.items.added([change.predecessors for change in changes])
         return replace(
             grown,
-            activity=Activity(grown.activity.days.replaced(items, days, grown.size)),
+            activity=grown.activity.updated(items, [change.users_by_day for change in changes], grown.size),
             predecessors=grown.predecessors.replaced(items, predecessors, grown.size),
-            given_tags={**self.given_tags, **retagged} if retagged else self.given_tags,
+            given_tags=grown.given_tags.updated(items, [change.tags for change in changes], grown.size),
         )
 
     def with_recent(self, kind: BasketKind, entries: Sequence[bytes], anew: bool) -> Self:
@@ -165,3 +164,6 @@ class Catalogue:
         )
         newest = lines.take(np.arange(len(lines.items))[-RECENT_LINES_KEPT:])
         return replace(grown, recent={**self.recent, kind: newest})
+
+    def _described_with(self, items: Ints) -> Ints:
+        return distinct(np.concatenate([self.described, items])) if self.base else NO_INDICES

@@ -1,7 +1,7 @@
 """The kinds of column that the catalogue has. Each update gives itself if nothing differs, so that whatever
 was derived from it stays."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -23,7 +23,7 @@ class Facet:
     rows: Ragged = field(default_factory=lambda: Ragged.of([]))
 
     def updated(self, items: Ints, names: Iterable[Iterable[str]], size: int) -> Self:
-        new = Ragged.of([self.names.add(name) for name in dict.fromkeys(row)] for row in names)
+        new = self.names.added([[*dict.fromkeys(row)] for row in names])
         rows = self.rows.replaced(items, new, size)
         return self if rows is self.rows else replace(self, rows=rows)
 
@@ -41,7 +41,7 @@ class Facet:
         """The indices of those names that some item carries."""
         indices = self.names.known(names)
         indices = indices[indices < len(self.members)]
-        return indices[self.members.offsets[indices + 1] > self.members.offsets[indices]]
+        return indices[self.members.lengths_of(indices) > 0]
 
     def has(self, name: str) -> bool:
         return bool(len(self.known([name])))
@@ -54,11 +54,15 @@ class Facet:
 
     def sharing(self, items: Ints) -> Ints:
         """These items, and all that have a name in common with one of them."""
-        if not len(self.rows.values):
+        if self.rows.is_empty:
             return items
         return np.concatenate([items, self.members.take(distinct(self.rows.take(items).values)).values])
 
-    def carrying(self, names: Iterable[str]) -> Mask:
+    def carrying(self, names: Iterable[str], items: Ints | None = None) -> Mask:
+        """Which of the `items`, or of all, have one of the names."""
+        if items is not None:
+            rows = self.rows.take(items)
+            return np.bincount(rows.owners, np.isin(rows.values, self.known(names)), len(items)) > 0
         mask = np.zeros(len(self.rows), bool)
         for name in self.known(names).tolist():
             mask[self.members[name]] = True
@@ -67,10 +71,42 @@ class Facet:
     @cached_property
     def specific(self) -> Ints:
         """(N, width): each item's rarest names first, padded with -1. A name on every item says nothing."""
-        rows = self.rows
-        order = np.argsort(rows.owners * (len(rows) + 1) + self.members.lengths[rows.values], kind="stable")
-        width = int(np.clip(rows.lengths.max(initial=1), 1, _SPECIFIC_CATEGORIES))
-        return Ragged(rows.offsets, rows.values[order]).table(width)
+        width = int(np.clip(self.rows.lengths.max(initial=1), 1, _SPECIFIC_CATEGORIES))
+        return self._rarest_first(self.rows).table(width)
+
+    def _rarest_first(self, rows: Ragged) -> Ragged:
+        keys = rows.owners * (len(self.rows) + 1) + self.members.lengths_of(rows.values)
+        return Ragged(rows.offsets, rows.values[keys.argsort(kind="stable")])
+
+
+@dataclass(frozen=True, eq=False)
+class GivenTags(Mapping[int, Mapping[str, int]]):
+    """How often users gave each item each tag. An item that got none is no key."""
+
+    tags: Facet = field(default_factory=Facet)
+    counts: Ragged = field(default_factory=lambda: Ragged.of([]))
+
+    def updated(self, items: Ints, given: Sequence[Mapping[str, int]], size: int) -> Self:
+        tags = self.tags.updated(items, given, size)
+        counts = self.counts.replaced(items, Ragged.of([*each.values()] for each in given), size)
+        return (
+            self if tags is self.tags and counts is self.counts else replace(self, tags=tags, counts=counts)
+        )
+
+    def differing_items(self, earlier: "GivenTags") -> Ints:
+        renamed = self.tags.rows.differing_rows(earlier.tags.rows)
+        return np.union1d(renamed, self.counts.differing_rows(earlier.counts))
+
+    def __getitem__(self, item: int) -> Mapping[str, int]:
+        if item >= len(self.counts) or not len(tags := self.tags.rows[item]):
+            raise KeyError(item)
+        return dict(zip(self.tags.names.ids_of(tags), self.counts[item].tolist(), strict=True))
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(np.flatnonzero(self.counts.lengths).tolist())
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self.counts.lengths))
 
 
 def _pairs(lengths: Sequence[int], pairs: Sequence[tuple[int, float]]) -> Ragged:
@@ -91,18 +127,19 @@ class Numbers:
         rows = self.rows.replaced(items, _pairs(list(map(len, numbers)), pairs), size)
         return self if rows is self.rows else replace(self, rows=rows)
 
-    def column(self, name: str) -> Floats:
-        """(N,), with NaN for an item that lacks the number."""
-        column, (names, values) = np.full(len(self.rows), np.nan), self.rows.values.T
+    def column(self, name: str, items: Ints | None = None) -> Floats:
+        """Of the `items`, or of all. NaN where one lacks the number."""
+        rows = self.rows if items is None else self.rows.take(items)
+        column, (names, values) = np.full(len(rows), np.nan), rows.values.T
         named = names == self.names.indices([name])[0]
-        column[self.rows.owners[named]] = values[named]
+        column[rows.owners[named]] = values[named]
         return column
 
     def has(self, name: str) -> bool:
-        return int(self.names.indices([name])[0]) in self._in_use
+        return int(self.names.indices([name])[0]) in self.in_use
 
     @cached_property
-    def _in_use(self) -> set[int]:
+    def in_use(self) -> set[int]:
         return set(np.flatnonzero(np.bincount(self.rows.values[:, 0].astype(np.int64))).tolist())
 
 

@@ -80,7 +80,7 @@ class CooccurrenceIndex:
         if not (row := self._row(table, key)):
             return None
         # Rates in the whole shop, in units of the visits that a context starts with.
-        rates, usual = np.exp(shop.scores[row.items]), np.exp(shop.scores[shop.order[:10]]).mean()
+        rates, usual = np.exp(shop.scores[row.items]), np.exp(shop.top(10)).mean()
         prior, prior_total = _PRIOR_VISITS * rates / usual, _PRIOR_VISITS * shop.total_rate / usual
         # The items that the row has no room for share what is left of its total, as they do in the shop.
         others = max(row.total - row.counts.sum(), 0) / max(prior_total - prior.sum(), 1)

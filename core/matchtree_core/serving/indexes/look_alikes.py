@@ -1,8 +1,6 @@
 """The trained items that are most like an untrained one."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -86,7 +84,9 @@ class LookAlikes:
     def _having(self, trait: Trait) -> Ints:
         facet = self._catalogue.tags if trait.is_tag else self._catalogue.categories
         items = facet.members.take(facet.known([trait.name])).values
-        return distinct(np.append(items, self._given.get(trait.name, NO_INDICES))) if trait.is_tag else items
+        given = self._catalogue.given_tags.tags
+        by_users = given.members.take(given.known([trait.name] if trait.is_tag else [])).values
+        return distinct(np.append(items, by_users)) if len(by_users) else items
 
     def _group(self, items: Ints) -> Group:
         trained = self._trained[items][self._trained[items] >= 0]
@@ -98,12 +98,3 @@ class LookAlikes:
     def _centre(self, group: Group) -> Floats:
         centre: Floats = unit(self._vectors[group.sample]).mean(axis=0)
         return centre
-
-    @cached_property
-    def _given(self) -> dict[str, list[int]]:
-        """The items that users gave each tag."""
-        items = defaultdict(list)
-        for item, profile in self._catalogue.given_tags.items():
-            for key in filter(profile.get, profile):
-                items[key].append(item)
-        return items

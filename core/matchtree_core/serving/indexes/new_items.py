@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, distinct, is_among, padded_to
+from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, distinct, is_among
+from matchtree_core.models.mapped import patched
 from matchtree_core.models.tree_model import TreeModel
 from matchtree_core.search.new_vectors import NO_NEW_VECTORS, NewVectors
 from matchtree_core.serving.indexes.catalogue import Catalogue
@@ -53,55 +54,63 @@ class ItemMap:
         return item_map._placing(np.flatnonzero(trained < 0), set(), model, catalogue)
 
     def following(self, model: TreeModel, catalogue: Catalogue, before: Catalogue) -> "ItemMap":
-        """What `of` would give, placing again only the items that a change bears on."""
-        if catalogue.size > before.size and (self.trained >= 0).sum() < model.scorer.tree.item_count:
+        """What `of` would give, placing again only the items that a change bears on.
+
+        The items of a catalogue's base, which include all trained ones, keep their places.
+        """
+        fixed = catalogue.base.size if catalogue.base else 0
+        if (
+            not fixed
+            and catalogue.size > before.size
+            and (self.trained >= 0).sum() < model.scorer.tree.item_count
+        ):
             return self.of(model, catalogue)  # Some of the added items may be trained ones.
         described = np.union1d(
             catalogue.categories.rows.differing_rows(before.categories.rows), catalogue.retagged(before)
         )
         described = described[described < before.size]
         joined_or_left: set[Trait] = set()
-        for item in described[self.trained[described] >= 0].tolist() if self.groups else ():
+        for item in described[self.trained[described] >= 0].tolist() if self.groups and not fixed else ():
             joined_or_left |= {*traits_of(catalogue, item)} ^ {*traits_of(before, item)}
         followed = catalogue.predecessors.differing_rows(before.predecessors)
         changed = np.concatenate(
             [described, followed, *([rewritten(catalogue, before)] if model.content else [])]
         )
-        changed = changed[changed < before.size]
+        changed = changed[(fixed <= changed) & (changed < before.size)]
         items = np.append(changed[self.trained[changed] < 0], np.arange(before.size, catalogue.size))
         return self._placing(items, joined_or_left & self.groups.keys(), model, catalogue)
 
-    def usage(self, trained: Floats) -> Floats:
-        """(N,) from the `trained` items' popularity. A vector made of content has that of a usual item."""
-        usage = trained[self.proxies]
-        usage[self.new.items] = trained.mean()
+    def usage(self, trained: Floats, start: int = 0) -> Floats:
+        """From the `trained` items' popularity, that of all from `start` on. A new vector has the mean."""
+        usage = trained[self.proxies[start:]]
+        if len(new := self.new.items[self.new.items.searchsorted(start) :]):
+            usage[new - start] = trained.mean()
         return usage
 
     def _placing(self, items: Ints, stale: set[Trait], model: TreeModel, catalogue: Catalogue) -> "ItemMap":
         """With the very same `proxies` if no item moves, so that whatever was derived from them stays."""
         if not len(items) and not stale:
             return self
-        columns = self.trained, self.proxies, self.penalties, self.readable
-        trained, proxies, penalties, readable = (padded_to(each, catalogue.size, -1) for each in columns)
+        size, grown = catalogue.size, catalogue.size > len(self.trained)
+        trained = patched(self.trained, NO_INDICES, [], size, -1) if grown else self.trained
         look_alikes = LookAlikes(catalogue, trained, model.scorer.item_vectors, self.groups)
         items = distinct(np.append(items, look_alikes.regroup(stale)))
         read, nearest = _by_content(items, trained, model, catalogue)
-        proxies[read.items], readable[read.items], penalties[read.items] = nearest, nearest, 0
-        new = self.new.replacing(items, read)
-        for item in items[~is_among(items, read.items)].tolist():
+        new, has_vector = self.new.replacing(items, read), is_among(items, read.items)
+        readable, penalties = np.full(len(items), -1), np.where(has_vector, 0, _NEW_PENALTY)
+        readable[has_vector] = nearest
+        proxies = readable.copy()
+        for place in np.flatnonzero(~has_vector).tolist():
+            item = int(items[place])
             closest, spread = look_alikes.closest(item), zlib.crc32(catalogue.items.ids[item].encode())
             if len(closest):
-                proxies[item] = readable[item] = closest[spread % len(closest)]
-                penalties[item] = _NEW_PENALTY
+                proxies[place] = readable[place] = closest[spread % len(closest)]
             else:
-                proxies[item], readable[item] = spread % model.scorer.tree.item_count, -1
-                penalties[item] = _UNKNOWN_PENALTY
-        if (
-            new is self.new
-            and np.array_equal(proxies, self.proxies)
-            and np.array_equal(readable, self.readable)
-        ):
+                proxies[place], penalties[place] = spread % model.scorer.tree.item_count, _UNKNOWN_PENALTY
+        columns = (self.proxies, proxies), (self.penalties, penalties), (self.readable, readable)
+        if new is self.new and not grown and all(np.allclose(old[items], now, 0) for old, now in columns):
             return replace(self, groups=look_alikes.groups)
+        proxies, penalties, readable = (patched(old, items, now, size) for old, now in columns)
         return ItemMap(trained, proxies, penalties, readable, new, look_alikes.groups)
 
 

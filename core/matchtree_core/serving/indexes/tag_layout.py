@@ -1,13 +1,14 @@
 """Where each item lies in the tag model's tree. That depends on the model and the catalogue alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, Mask, padded_to, unit
 from matchtree_core.models.inner_products import inner_products
+from matchtree_core.models.mapped import patched
 from matchtree_core.models.tags.bundle import TagBundle
 from matchtree_core.models.tree import Tree
 from matchtree_core.search.eligibility import Eligibility
@@ -32,14 +33,12 @@ class TagLayout:
     @classmethod
     def of(cls, bundle: TagBundle, catalogue: Catalogue, items: Ints, earlier: "TagLayout | None") -> Self:
         """Computes `items` afresh, and takes the rest from `earlier`."""
-        model, size = bundle.model, catalogue.size
-        ids, profiles = catalogue.items.ids_of(items), list(map(catalogue.tag_profile, items.tolist()))
-        vectors = model.item_vectors(profiles, np.zeros(len(ids)), ids)[:, :-1]
+        size, (ids, known, vectors) = catalogue.size, _read(bundle, catalogue, items)
         tagged = padded_to(earlier.tagged if earlier else np.empty(0, bool), size, False)
         trained = padded_to(earlier.trained if earlier else NO_INDICES, size, -1)
         directions = padded_to(earlier.directions[-1] if earlier else vectors[:0], size, 0)
         parents = padded_to(earlier.tree.parents[-1] if earlier else NO_INDICES, size, 0)
-        tagged[items], directions[items] = [any(map(model.knows, profile)) for profile in profiles], vectors
+        tagged[items], directions[items] = known, vectors
         trained[items] = np.where(tagged[items], bundle.items.indices(ids), -1)
         if bundle.tree.leaf_level:
             centres = bundle.centres
@@ -51,6 +50,23 @@ class TagLayout:
             parents[items] = _parents(bundle.tree, centres, trained[items], directions[items])
         tree = bundle.tree.with_leaves(parents)
         return cls(tagged, trained, tree, [*tree.means(directions, tagged.astype(float)), directions])
+
+    def overlaid(self, bundle: TagBundle, catalogue: Catalogue, items: Ints) -> "TagLayout":
+        """`items` get their present vectors but stay where they lie, and added items are loose leaves."""
+        size, (_, known, vectors) = catalogue.size, _read(bundle, catalogue, items)
+        return replace(
+            self,
+            tagged=patched(self.tagged, items, known, size),
+            tree=self.tree.with_loose_leaves(np.zeros(size - self.tree.item_count, int)),
+            directions=[*self.directions[:-1], patched(self.directions[-1], items, vectors, size)],
+        )
+
+
+def _read(bundle: TagBundle, catalogue: Catalogue, items: Ints) -> tuple[list[str], list[bool], Floats]:
+    """The items' ids, whether the model knows a tag of each, and their directions."""
+    ids, profiles = catalogue.items.ids_of(items), list(map(catalogue.tag_profile, items.tolist()))
+    known = [any(map(bundle.model.knows, profile)) for profile in profiles]
+    return ids, known, bundle.model.item_vectors(profiles, np.zeros(len(ids)), ids)[:, :-1]
 
 
 def _parents(tree: Tree, centres: Sequence[Floats], trained: Ints, directions: Floats) -> Ints:

@@ -9,6 +9,7 @@ import numpy as np
 
 from matchtree_core.models.arrays import Floats, Ints
 from matchtree_core.models.inner_products import inner_products
+from matchtree_core.models.mapped import patched
 from matchtree_core.models.tags.bundle import TagBundle
 from matchtree_core.models.tags.inputs import Profile, user_profile
 from matchtree_core.models.tree import ScoreNodes
@@ -40,9 +41,18 @@ class TagIndex:
         items = catalogue.retagged(earlier.catalogue if earlier else Catalogue())
         if earlier and not len(items) and catalogue.size == earlier.catalogue.size:
             layout = earlier.layout
+        elif earlier and catalogue.base:
+            layout = earlier.layout.overlaid(bundle, catalogue, items)
         else:
             layout = TagLayout.of(bundle, catalogue, items, earlier.layout if earlier else None)
         filters = FilterCache.of(layout.tree, catalogue, earlier.filters if earlier else None, layout.tagged)
+        if earlier and catalogue.base:  # The inner nodes keep theirs.
+            items = np.union1d(items, catalogue.activity.changed)
+            own = np.log1p(catalogue.activity.totals[items]) * layout.tagged[items]
+            *inner, leaves = earlier.popularity
+            return cls(
+                bundle, catalogue, layout, filters, [*inner, patched(leaves, items, own, catalogue.size)]
+            )
         popularity = np.log1p(catalogue.activity.totals) * layout.tagged
         return cls(bundle, catalogue, layout, filters, layout.tree.maxima(popularity))
 

@@ -1,12 +1,12 @@
 """The tree model over the live catalogue."""
 
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
-from matchtree_core.models.arrays import Ints, unit
+from matchtree_core.models.arrays import Ints, distinct, unit
 from matchtree_core.models.history import Context, History, context_table
+from matchtree_core.models.mapped import extended
 from matchtree_core.models.signals.user_stats import UserStats
 from matchtree_core.models.tree_model import TreeModel
 from matchtree_core.schema.records import UserRecord
@@ -28,10 +28,14 @@ class TreeIndex:
     item_map: ItemMap
     searchable: Searchable
     filters: FilterCache
+    base: "TreeIndex | None" = None
+    """The index of the catalogue's base."""
 
     @classmethod
-    def of(cls, model: TreeModel, catalogue: Catalogue, earlier: "TreeIndex | None" = None) -> Self:
+    def of(cls, model: TreeModel, catalogue: Catalogue, earlier: "TreeIndex | None" = None) -> "TreeIndex":
         """Keeps from `earlier`, an index of the same model, whatever the catalogue's changes left alone."""
+        if earlier and catalogue.base:
+            return earlier._overlaid(catalogue)
         if earlier:
             item_map = earlier.item_map.following(model, catalogue, earlier.catalogue)
         else:
@@ -51,6 +55,25 @@ class TreeIndex:
                 )
         filters = FilterCache.of(tree, catalogue, earlier.filters if earlier else None)
         return cls(model, catalogue, item_map, replace(searchable, signals=signals), filters)
+
+    def _overlaid(self, catalogue: Catalogue) -> "TreeIndex":
+        """The base's items stay where they lie, and the later ones are loose leaves."""
+        base, model, searchable, signals = (
+            self.base or self,
+            self.model,
+            self.searchable,
+            self.searchable.signals,
+        )
+        item_map = self.item_map.following(model, catalogue, self.catalogue)
+        if item_map.proxies is not self.item_map.proxies:
+            searchable = base.searchable.with_loose_leaves(item_map.proxies, item_map.penalties, item_map.new)
+        tree, activity, specific = searchable.tree, catalogue.activity, catalogue.categories.specific
+        if signals and (stored := base.searchable.signals) and not signals.fits(tree, activity, specific):
+            usage = extended(stored.usage, item_map.usage(stored.weights.usage, len(stored.usage)))
+            items = distinct(np.concatenate([activity.changed, catalogue.described]))
+            signals = stored.changed(tree, usage, activity, specific, items)
+        filters = FilterCache.of(tree, catalogue, self.filters)
+        return TreeIndex(model, catalogue, item_map, replace(searchable, signals=signals), filters, base)
 
     def inputs(
         self, user: UserRecord, interests: Ints, context: Context | None, may_repeat: bool = False

@@ -1,6 +1,6 @@
 """A `Folder` in an S3 bucket. The endpoint and the credentials come from the usual AWS_* variables."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import fsspec
 from matchtree_core.schema.errors import InvalidInputError, UnavailableError
 
 _NAME_TAKEN = ("PreconditionFailed", "ConditionalRequestConflict")
+_PART_BYTES = 2**26
 
 
 class UncertainWriteError(UnavailableError):
@@ -59,6 +60,13 @@ class Bucket:
                     return self.read(name) == content
             raise UncertainWriteError(self._sentence(error)) from error
         return True
+
+    def write(self, name: str, pieces: Iterable[bytes | memoryview]) -> None:
+        """Upload a file that is too large to join in memory, under a name that nobody else writes to."""
+        with self._failures(), self._fs.open(f"{self.root}/{name}", "wb", block_size=_PART_BYTES) as file:
+            for piece in pieces:
+                for start in range(0, len(piece), _PART_BYTES):
+                    file.write(piece[start : start + _PART_BYTES])
 
     def remove(self, name: str) -> None:
         """Remove a file, or a folder with all that is in it."""

@@ -1,6 +1,7 @@
 """A folder used only as an object store allows: files are made whole and once, never renamed or locked."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -34,11 +35,16 @@ class Folder:
 
     def create(self, name: str, content: bytes) -> bool:
         """Write a new file through to the disk. False if the name is taken."""
+        return self.write(name, [content])
+
+    def write(self, name: str, pieces: Iterable[bytes | memoryview]) -> bool:
+        """As `create`, for a file that is too large to join in memory."""
         path = f"{self.root}/{name}"
         try:
             self._fs.makedirs(path.rpartition("/")[0], exist_ok=True)
             with self._fs.open(path, "xb") as file:
-                file.write(content)
+                for piece in pieces:
+                    file.write(piece)
                 file.flush()
                 os.fsync(file.fileno())
             for parent in Path(name).parents:  # A power cut must not lose the way to the file either.

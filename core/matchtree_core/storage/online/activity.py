@@ -50,6 +50,7 @@ def sum_pending(client: Client) -> bool:
     ]
     announced = [as_json(ids[start : start + IDS_PER_ENTRY]) for start in range(0, len(ids), IDS_PER_ENTRY)]
     script_keys = [keys.ACTIVITY_POSITION, keys.records(keys.ACTIVITY), keys.feed(keys.ACTIVITY)]
+    script_keys.append(keys.long_feed(keys.ACTIVITY))
     arguments = (seen, orjson.dumps(position), FEED_ENTRIES, orjson.dumps(announced), *records)
     if not client.run([script("store_activity", script_keys, *arguments)])[0]:
         return True

@@ -1,6 +1,6 @@
 """Following a table of per-item records, as every replica of the targeting API does."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from itertools import starmap
 from typing import Any, Generic, TypeVar
 
@@ -10,9 +10,10 @@ from matchtree_core.storage.online import keys
 from matchtree_core.storage.online.connection import AsyncClient
 from matchtree_core.threads import off_loop
 
-FEED_ENTRIES = 2000
+FEED_ENTRIES, LONG_FEED_ENTRIES = 2000, 20_000
 IDS_PER_ENTRY = 200
 _FIRST_PAGE, _PAGE, _PAGE_BYTES = 16, 1000, 2_000_000
+_SCAN_BATCH = 500_000
 
 T = TypeVar("T")
 
@@ -20,26 +21,51 @@ T = TypeVar("T")
 class Feed(Generic[T]):
     """Beside the table, a capped stream names the ids that changed. A failed poll loses nothing."""
 
-    def __init__(self, client: AsyncClient, table: str, decode: Callable[[str, bytes], T]) -> None:
+    def __init__(
+        self, client: AsyncClient, table: str, decode: Callable[[str, bytes], T], position: str | None = None
+    ) -> None:
         self._redis = client
         self._table = table
         self._records = keys.records(table)
         self._feed = keys.feed(table)
         self._decode = decode
-        self._position: bytes | None = None
+        self.position = position
+        """The last entry that it has given the records of."""
+        self.entries_read = 0
 
     async def poll(self) -> list[T]:
         """Every record at first, and whenever changes may have been missed; otherwise those that changed."""
-        if self._position is None:
-            return await self._read_everything()
-        # The entry seen last is asked for again: if it is gone, so may be others after it.
-        entries = await self._ask("XRANGE", self._feed, self._position, "+")
-        if not entries or entries[0][0] != self._position:
-            return await self._read_everything()
-        changed = dict.fromkeys(each for _, (_, ids) in entries[1:] for each in orjson.loads(ids))
-        values = await self._read(list(changed))
-        self._position = entries[-1][0]
-        return values
+        position, changed, count = self.position, dict[str, None](), 0
+        while position:
+            # The entry seen last is asked for again: if it is gone, so may be others after it.
+            entries = await self._ask("XRANGE", self._feed, position, "+", "COUNT", _PAGE)
+            if not entries or entries[0][0].decode() != position:
+                self.entries_read += LONG_FEED_ENTRIES
+                break
+            changed |= dict.fromkeys(each for _, (_, ids) in entries[1:] for each in orjson.loads(ids))
+            position, count = entries[-1][0].decode(), count + len(entries) - 1
+            if len(entries) < _PAGE:
+                values = await self._read(list(changed))
+                self.position, self.entries_read = position, self.entries_read + count
+                return values
+        everything: dict[bytes, T] = {}
+        async for batch in self.scan():
+            everything |= batch
+        return list(everything.values())
+
+    async def scan(self) -> AsyncIterator[dict[bytes, T]]:
+        """Every record at least once, by id, in large batches."""
+        newest = await self._ask("XREVRANGE", self._feed, "+", "-", "COUNT", 1)
+        if newest:
+            values: dict[bytes, T] = {}
+            async for page in self._redis.scan_records(self._table):
+                for item_id, record in zip(page[::2], page[1::2], strict=True):
+                    values[item_id] = self._decode(item_id.decode(), record)
+                if len(values) >= _SCAN_BATCH:
+                    yield values
+                    values = {}
+            yield values
+        self.position = newest[0][0].decode() if newest else None
 
     async def _read(self, ids: list[str]) -> list[T]:
         """Redis blocks on each reply, so a page grows only while its records are small."""
@@ -52,18 +78,6 @@ class Feed(Generic[T]):
             values += await off_loop(size, list, starmap(self._decode, found))
             start, count = start + count, min(_PAGE, 4 * count, 1 + count * _PAGE_BYTES // (size + 1))
         return values
-
-    async def _read_everything(self) -> list[T]:
-        newest = await self._ask("XREVRANGE", self._feed, "+", "-", "COUNT", 1)
-        if not newest:
-            self._position = None
-            return []
-        values: dict[bytes, T] = {}
-        async for page in self._redis.scan_records(self._table):
-            for item_id, record in zip(page[::2], page[1::2], strict=True):
-                values[item_id] = self._decode(item_id.decode(), record)
-        self._position = newest[0][0]
-        return list(values.values())
 
     async def _ask(self, *command: Any) -> Any:
         return (await self._redis.read(command))[0]

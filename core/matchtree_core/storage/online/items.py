@@ -26,6 +26,7 @@ def change_of(item: Item) -> Change:
 def change_commands(changes: Iterable[Change], settings: Settings, replay: bool = False) -> Iterator[Command]:
     table = keys.ITEMS
     script_keys = [keys.log_stream(table), keys.restoring(table), keys.records(table), keys.feed(table)]
+    script_keys.append(keys.long_feed(table))
     limits = {"max_backlog": settings.max_backlog, "feed_entries": FEED_ENTRIES}
     options = as_json({"replay": replay, "fields": list(STORED_ITEM_FIELDS), **limits})
     if not replay:

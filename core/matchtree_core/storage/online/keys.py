@@ -94,6 +94,11 @@ def feed(table: str) -> str:
     return f"mt:{{{table}}}:feed"
 
 
+def long_feed(table: str) -> str:
+    """While it exists, the feed keeps enough for a start from a snapshot of the catalogue."""
+    return f"mt:{{{table}}}:long-feed"
+
+
 def absent(hash_tag: str) -> str:
     """Never set. Reading it shows which node of a cluster owns the slot."""
     return f"mt:{{{hash_tag}}}:absent"

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Self
@@ -21,7 +21,7 @@ from matchtree_core.storage.online import history, keys, slices
 from matchtree_core.storage.online.activity import decode_activity
 from matchtree_core.storage.online.cluster import Command
 from matchtree_core.storage.online.connection import AsyncClient, RefusedError
-from matchtree_core.storage.online.feeds import Feed
+from matchtree_core.storage.online.feeds import LONG_FEED_ENTRIES, Feed
 from matchtree_core.storage.online.items import change_commands, change_of, decode_item
 from matchtree_core.storage.online.marks import BEHIND, Logged, problems_in
 from matchtree_core.storage.online.merging import merge
@@ -32,6 +32,7 @@ from matchtree_core.storage.online.users import decode_labels, label_commands
 from matchtree_core.threads import off_loop
 
 _Labels = dict[str, list[str]]
+_FED_TABLES, _LONG_FEEDS_S = (keys.ITEMS, keys.ACTIVITY), 365 * 86_400
 _DECODING_IS_QUICKER = 64
 """Than the work that `off_loop` reckons with, byte for byte."""
 
@@ -159,14 +160,30 @@ class LiveStore:
         stamp: bytes | None = (await self.redis.read(("GET", keys.SCENARIOS_CHANGED)))[0]
         return stamp
 
-    def item_feed(self) -> Feed[ItemRecord]:
-        return Feed(self.redis, keys.ITEMS, decode_item)
+    async def count_items(self) -> int:
+        """At least this many have been posted or have had events."""
+        counts: list[int] = await self.redis.run([("HLEN", keys.records(each)) for each in _FED_TABLES])
+        return max(counts)
+
+    async def lengthen_feeds(self) -> None:
+        """Lets them reach back to a snapshot of the catalogue. It lapses if none is built for a long time."""
+        await self._write(
+            ("SET", keys.long_feed(each), LONG_FEED_ENTRIES, "EX", _LONG_FEEDS_S) for each in _FED_TABLES
+        )
+
+    async def feeds_reach(self, positions: Mapping[str, str | None]) -> bool:
+        """Whether each table's feed still has that entry, and so all that came after it."""
+        asked = [("XRANGE", keys.feed(table), each, each) for table, each in positions.items() if each]
+        return all(await self.redis.run(asked))
+
+    def item_feed(self, position: str | None = None) -> Feed[ItemRecord]:
+        return Feed(self.redis, keys.ITEMS, decode_item, position)
 
     def recent_feed(self, kind: BasketKind) -> RecentFeed:
         return RecentFeed(self.redis, kind)
 
-    def activity_feed(self) -> Feed[ItemActivity]:
-        return Feed(self.redis, keys.ACTIVITY, decode_activity)
+    def activity_feed(self, position: str | None = None) -> Feed[ItemActivity]:
+        return Feed(self.redis, keys.ACTIVITY, decode_activity, position)
 
     async def _read_user(self, user_id: str, with_tags: bool) -> tuple[bytes | None, dict[str, int], _Labels]:
         read, tags = ("MGET", *keys.history_and_labels(user_id)), {}

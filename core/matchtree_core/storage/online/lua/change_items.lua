@@ -1,7 +1,7 @@
 #!lua
 -- Applies changes to items field by field, then logs and announces those that differ.
 -- A record is a JSON object with one field a line, so that it merges with no decoding.
--- KEYS: log stream, restoring flag, records, feed.  ARGV: options and changes, both JSON.
+-- KEYS: log stream, restoring flag, records, feed, its longer cap if any.  ARGV: options and changes, both JSON.
 local options = cjson.decode(ARGV[1])
 
 if not options.replay then
@@ -44,6 +44,7 @@ for _, change in ipairs(cjson.decode(ARGV[2])) do
   end
 end
 if #changed > 0 then
-  redis.call('XADD', KEYS[4], 'MAXLEN', options.feed_entries, '*', 'ids', '[' .. table.concat(changed, ',') .. ']')
+  local cap = redis.call('GET', KEYS[5]) or options.feed_entries
+  redis.call('XADD', KEYS[4], 'MAXLEN', cap, '*', 'ids', '[' .. table.concat(changed, ',') .. ']')
 end
 return #changed

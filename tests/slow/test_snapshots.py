@@ -1,0 +1,152 @@
+"""Workers over a catalogue that counts as large: they share a snapshot, and never serve a stale filter."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+import redis
+
+from matchtree_core.registry.versions import Registry
+from matchtree_core.schema.queries import Query
+from matchtree_core.schema.settings import Settings
+from matchtree_core.serving.snapshot import snapshot_files
+from matchtree_core.storage.online import keys
+from matchtree_core.storage.online.store import LiveStore
+from matchtree_service import follower
+from matchtree_service.pipelines import Pipelines
+from matchtree_service.snapshot_builder import build_snapshot
+from matchtree_service.snapshots import Snapshots
+from tests.support.deployment import ITEMS, publish, stock
+from tests.support.models import ids_in, user_of
+from tests.support.posting import store_rows
+from tests.support.redis_server import RedisServer
+from tests.support.servers import running, wait_for
+
+
+@pytest.fixture
+def settings(tmp_path):
+    with RedisServer(tmp_path / "redis") as server:
+        settings = Settings(redis_url=server.url, data_dir=tmp_path / "data", snapshot_items=100)
+        stock(settings)
+        Registry(settings).activate(publish(settings, "sequence"))
+        yield settings
+
+
+@pytest.fixture
+def client(settings):
+    with redis.from_url(settings.redis_url.get_secret_value()) as client:
+        yield client
+
+
+@pytest.fixture
+def built_here(monkeypatch, settings):
+    """Spares each test the start of a process."""
+
+    def build(_, versions, urgent):
+        asyncio.run(build_snapshot(settings, versions))
+        return True
+
+    monkeypatch.setattr(Snapshots, "_run_builder", build)
+    asyncio.run(build_snapshot(settings, []))
+
+
+def scans(client):
+    return client.info("commandstats").get("cmdstat_hscan", {}).get("calls", 0)
+
+
+@asynccontextmanager
+async def worker(settings):
+    async with LiveStore(settings) as store:
+        pipelines = Pipelines(settings, store, Snapshots(settings, store))
+        await pipelines.catch_up()
+        yield pipelines
+
+
+def on_sale(pipelines):
+    return set(ids_in(pipelines.current().run(Query(category=["sale"]), user_of("i0"))))
+
+
+def started(settings):
+    """Whether a worker that starts now shares a snapshot, and what it has on sale."""
+
+    async def start():
+        async with worker(settings) as pipelines:
+            assert pipelines.routing.active
+            return bool(pipelines.catalogue.base), on_sale(pipelines)
+
+    return asyncio.run(start())
+
+
+def put_on_sale(settings, *item_ids):
+    store_rows(settings, items=[{"item_id": each, "categories": ["sale"]} for each in item_ids])
+
+
+def test_two_workers_build_one_snapshot_and_follow_changes_and_a_swap(settings):
+    with running(settings, "serve", "--workers=2") as http:
+
+        def listed():
+            reply = http.get("/v1/candidates?user_id=u1&category=sale&exclude_seen=false").json()
+            return reply["model_version"], {item["item_id"] for item in reply["items"]}
+
+        wait_for(lambda: http.process.output().count("Now serving") == 2)
+        assert http.process.output().count("Built the catalogue's snapshot") == 1
+        put_on_sale(settings, "i7", "newer")
+        wait_for(lambda: listed()[1] == {"i7", "newer"})
+        Registry(settings).activate(version := publish(settings, "sequence", seed=1))
+        wait_for(lambda: http.process.output().count(f"Now serving model {version}") == 2)
+        assert listed() == (version, {"i7", "newer"})
+        assert http.process.output().count("Built the catalogue's snapshot") == 2
+
+
+@pytest.mark.usefixtures("built_here")
+def test_a_start_takes_the_changes_since_the_snapshot_and_scans_nothing(settings, client):
+    put_on_sale(settings, "i7", "newer")
+    for number in range(2100):  # More than a feed keeps where there are no snapshots.
+        client.xadd(keys.feed(keys.ITEMS), {"ids": f'["{ITEMS[number % 120]}"]'})
+    put_on_sale(settings, "i8")
+    before = scans(client)
+    assert started(settings) == (True, {"i7", "i8", "newer"})
+    assert scans(client) == before
+
+
+@pytest.mark.usefixtures("built_here")
+@pytest.mark.parametrize("fault", ["feed", "arrays.bin", "snapshot.json"])
+def test_an_unusable_snapshot_is_built_again_from_a_scan(settings, client, fault):
+    put_on_sale(settings, "i7")
+    put_on_sale(settings, "i8")
+    (broken,) = snapshot_files(settings).names()
+    if fault == "feed":
+        client.xtrim(keys.feed(keys.ITEMS), 1, approximate=False)
+    else:
+        path = settings.data_dir / "catalogue/versions" / broken / fault
+        path.write_bytes(b"!" + path.read_bytes()[1:])
+    assert started(settings) == (True, {"i7", "i8"})
+    assert broken not in snapshot_files(settings).names()
+
+
+def test_a_worker_that_cannot_store_a_snapshot_scans_for_itself(settings, caplog):
+    (settings.data_dir / "catalogue").touch()
+    put_on_sale(settings, "i7")
+    assert started(settings) == (False, {"i7"})
+    assert "No snapshot of the catalogue was built" in caplog.text
+
+
+@pytest.mark.usefixtures("built_here")
+def test_a_large_import_is_served_from_a_copy_until_the_next_snapshot(settings, monkeypatch):
+    monkeypatch.setattr(follower, "FEW_ADDED", 2)
+    monkeypatch.setattr("matchtree_service.snapshots._REST_BUILDS", 0)
+    added = {f"new {number}" for number in range(9)}
+
+    async def follow():
+        async with worker(settings) as pipelines, asyncio.timeout(60):
+            await asyncio.to_thread(put_on_sale, settings, *added)
+            await pipelines.follow_items()
+            assert not pipelines.catalogue.base
+            while not pipelines.catalogue.base:
+                assert on_sale(pipelines) == added
+                await asyncio.sleep(0.05)
+                await pipelines.follow_registry()
+            assert on_sale(pipelines) == added
+            assert pipelines.catalogue.base.size == len(ITEMS) + len(added)
+
+    asyncio.run(follow())
