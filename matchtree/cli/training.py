@@ -39,17 +39,17 @@ def train(
 ) -> None:
     """Train on every event so far, check the result, and publish it. Exits with 1 if it is refused.
 
-    To share the work among processes or GPUs: torchrun --nproc-per-node 2 -m matchtree train
+    To share the work among processes, GPUs or machines: torchrun --nproc-per-node 2 -m matchtree train
     """
     settings = _with_weights(settings, type_weight)
     from matchtree_core.storage.online.embedded import connected
     from matchtree_trainer import parallel
-    from matchtree_trainer.fitting.training import assist
+    from matchtree_trainer.fitting.workers import assist
     from matchtree_trainer.run import train_once
 
-    with parallel.joined(settings.device):
+    with parallel.joined(settings):
         if parallel.world.rank:
-            assist()
+            assist(settings)
             return
         with connected(settings) as settings:
             released = train_once(settings, warm=warm, force=force)

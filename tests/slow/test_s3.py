@@ -3,6 +3,7 @@
 import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,9 @@ from matchtree_core.schema.settings import Settings
 from matchtree_core.storage.blobs.bucket import Bucket
 from matchtree_core.storage.eventlog.archive import catch_up
 from matchtree_core.storage.eventlog.log import EventLog
+from matchtree_trainer.data.dataset import Dataset
+from matchtree_trainer.data.shared_shards import shared_shards
+from tests.support.generated_log import shelf_walks
 from tests.support.posting import taste_rows
 from tests.support.redis_server import free_port
 from tests.support.s3_server import s3_server
@@ -148,6 +152,15 @@ def test_namespaces_share_a_bucket_and_a_machine_but_no_model(s3, data_url, tmp_
         assert (registry.prune(keep=1), [each.version for each in registry.manifests()]) == ([], [version])
     assert s3.exists(f"{data_url}/namespaces/a/models/versions/{versions[1]}/tree.json")
     assert (tmp_path / "namespaces" / "a" / "model-cache" / versions[1]).is_dir()
+
+
+def test_training_shards_reach_another_machine_through_the_bucket(s3, data_url, tmp_path):
+    shard = Dataset.of(shelf_walks(10, 24), [], {}).timeline
+    s3.pipe(f"{data_url}/shards/of-a-killed-run/1.safetensors", b"old")
+    first, second = (Settings(data_url=data_url, data_dir=tmp_path / name) for name in "12")
+    with shared_shards(replace(shard, rest=[lambda: shard]), first) as (shared,):
+        assert shared.read(second).items.tolist() == shard.items.tolist()
+    assert not s3.find(data_url)
 
 
 @pytest.mark.parametrize("mistake", ["bucket", "secret", "endpoint"])

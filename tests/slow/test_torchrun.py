@@ -1,50 +1,74 @@
-"""Data-parallel training, with two gloo processes on loopback."""
+"""Data-parallel training, with two gloo processes on loopback: on one machine, or as two."""
 
-import sys
-from pathlib import Path
+import signal
 
 import numpy as np
+import pytest
 
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.errors import InvalidInputError
+from matchtree_core.schema.settings import Settings
 from matchtree_trainer import parallel
 from matchtree_trainer.run import train_once
+from tests.support.deployment import publish
 from tests.support.generated_log import append_to_log, ndcg_for_new_users, shelf_walks
 from tests.support.planted_tastes import dataset_of, fit, planted_rows, shelves
 from tests.support.redis_server import free_port
-from tests.support.servers import environment, started
+from tests.support.servers import MATCHTREE, environment, started, wait_for
 from tests.support.stored import changed
+from tests.support.torchrun import LOOPBACK, torchrun
 
 
-def torchrun(settings, *words):
-    """The exit status, and all that was printed."""
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={free_port()}", "-m", *words]
-    with started(command, environment(settings), cwd=Path(__file__).parents[2]) as process:
-        return process.wait(300), process.output()
-
-
-def test_two_processes_reach_the_quality_of_one(settings):
+def test_two_machines_reach_the_quality_of_one(settings, tmp_path):
     append_to_log(settings, shelf_walks(800, 480))
     settings = changed(settings, shard_events=2000, epochs=3.0)
-    status, printed = torchrun(settings, "matchtree", "train")
-    assert status == 0, printed
-    assert printed.count("Round 1 of 2") == printed.count("is published and active") == 1
+    # The second machine has no Redis and no recipe, and mounts the shared folder elsewhere.
+    (tmp_path / "mount").symlink_to(settings.data_dir)
+    machines = [settings, Settings(data_dir=tmp_path / "mount")]
+    (status, printed), (its_status, it_printed) = torchrun(machines, "matchtree", "train")
+    assert (status, its_status) == (0, 0), printed + it_printed
+    assert "is published and active" in printed and "published" not in it_printed
+    assert not any((settings.data_dir / "shards").iterdir())
     [by_two], by_one = Registry(settings).manifests(), train_once(settings).manifest
-    assert [each.metrics["tree"]["processes"] for each in (by_one, by_two)] == [1, 2]
+    assert [each.metrics["tree"]["machines"] for each in (by_one, by_two)] == [1, 2]
     one, two = (ndcg_for_new_users(settings, each, 480) for each in (by_one, by_two))
     assert two > 0.97 * one > 0.65
 
 
+@pytest.mark.parametrize("loss", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "silent"])
+def test_a_lost_worker_ends_the_run_and_the_old_model_serves_on(settings, loss):
+    """The workers get torchrun's variables directly, which saves starting it twice."""
+    append_to_log(settings, shelf_walks(800, 480))
+    registry = Registry(settings)
+    registry.activate(old := publish(settings, "sequence"))
+    variables = environment(changed(settings, shard_events=2000, epochs=10_000.0, worker_timeout_s=8.0))
+    variables |= LOOPBACK | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    variables |= {"TORCHELASTIC_RUN_ID": "test", "WORLD_SIZE": "2", "GROUP_WORLD_SIZE": "2"}
+    with (
+        started([*MATCHTREE, "train"], variables | {"RANK": "0"}) as first,
+        started([*MATCHTREE, "train"], variables | {"RANK": "1"}) as second,
+    ):
+        wait_for(lambda: "Round 1" in first.output() or first.poll())
+        assert (first.poll(), second.poll()) == (None, None)
+        second.send_signal(loss)
+        assert first.wait(120) == 1
+        second.kill()
+        printed = first.output()
+    assert "Error: Training process 0 stops, because it has lost touch with another." in printed
+    assert ("No answer in 8 seconds" in printed) == (loss == signal.SIGSTOP)
+    assert "Traceback" not in printed
+    assert [each.version for each in registry.manifests()] == [registry.routing().active] == [old]
+
+
 def test_nothing_to_train_ends_every_process_with_one_sentence(settings):
-    status, printed = torchrun(settings, "matchtree", "train")
+    [(status, printed)] = torchrun([settings], "matchtree", "train", processes=2)
     assert status == 1
     assert printed.count("Error: There are no events yet") == 1
     assert "lost touch" not in printed
 
 
 def test_the_processes_keep_equal_weights_and_a_failure_of_rank_0_ends_both():
-    status, printed = torchrun(None, "tests.slow.test_torchrun")
+    [(status, printed)] = torchrun([None], "tests.slow.test_torchrun", processes=2)
     assert printed.count("Equal weights") == 3, printed
     assert status == 1
     assert "InvalidInputError: Rank 0 gives up." in printed
@@ -68,5 +92,5 @@ def in_each_process():
 
 
 if __name__ == "__main__":
-    with parallel.joined("cpu"):
+    with parallel.joined(Settings()):
         in_each_process()

@@ -8,6 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from matchtree_core.models.tree import Tree
+from matchtree_core.schema.errors import UnavailableError
 from matchtree_core.schema.records import DAY_MS
 from matchtree_core.schema.settings import Settings
 from matchtree_core.storage.eventlog.archive import catch_up
@@ -17,6 +18,7 @@ from matchtree_core.storage.eventlog.segments import LogFiles
 from matchtree_trainer.data import holdout
 from matchtree_trainer.data.dataset import Dataset
 from matchtree_trainer.data.shards import read_shards, tag_sample
+from matchtree_trainer.data.shared_shards import shared_shards
 from matchtree_trainer.learners import LEARNERS
 from tests.support.generated_log import append_to_log, shelf_walks
 from tests.support.models import START, log_of
@@ -99,6 +101,20 @@ def test_popularity_is_that_of_the_whole_log(whole_and_sharded):
     assert sharded.uses(4).tolist() == whole.uses(4).tolist()
     for before in (None, START + 50 * DAY_MS, 0):
         np.testing.assert_equal(vars(sharded.activity(4, before).days), vars(whole.activity(4, before).days))
+
+
+def test_another_machine_reads_the_shards_from_the_shared_folder(whole_and_sharded, tmp_path):
+    timeline, settings = whole_and_sharded[1].timeline, Settings(data_dir=tmp_path, namespace="a")
+    folder = settings.local_dir / "shards"
+    (folder / "of a killed run").mkdir(parents=True)
+    with shared_shards(timeline, settings) as (first, second):
+        np.testing.assert_equal(vars(second.read(settings)), vars(timeline.shard(2)))
+        with pytest.raises(UnavailableError, match="Give all machines the same"):
+            first.read(changed(settings, namespace="b"))
+        (folder / first.name).write_bytes((folder / second.name).read_bytes())
+        with pytest.raises(UnavailableError, match="fails its checksum"):
+            first.read(settings)
+    assert not any(folder.iterdir())
 
 
 def test_the_last_period_is_held_out_in_every_shard_and_comes_back_for_the_refit(whole_and_sharded):

@@ -2,7 +2,6 @@
 comes from and where its models go."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +24,7 @@ from matchtree_trainer.data.shards import tag_sample
 from matchtree_trainer.fitting.cooccurrence import count_cooccurrence
 from matchtree_trainer.fitting.tags import TagFit, fit_tags
 from matchtree_trainer.fitting.tree import MAX_UNJUDGED_STARTS, TreeFit, fit_tree
+from matchtree_trainer.fitting.workers import assisted
 from matchtree_trainer.reporting import Reporter
 
 _BASKET_SHARE = 0.5
@@ -88,14 +88,6 @@ def train_models(
     return Trained(tree, tags, count_cooccurrence(liked, settings.shard_events))
 
 
-def assist() -> None:
-    """The whole run of every worker but rank 0: its part of each step of the tree model."""
-    if job := parallel.broadcast(None):
-        dataset, settings, start = job
-        with suppress(NotEnoughDataError):  # Rank 0 says so.
-            fit_tree(dataset, settings, start and TreeModel.restore(*start))
-
-
 def _train_tree(
     data: TrainingData, settings: Settings, reporter: Reporter, start: TreeModel | None
 ) -> TreeFit:
@@ -114,8 +106,8 @@ def _train_tree(
     for name in sorted(settings.type_weights.keys() - types):
         reporter.note(f"No event has the type {name!r}, so its weight does nothing.")
     dataset = Dataset.of_shards(data.shards_for("tree"), data.items, settings.type_weights, data.scratch)
-    parallel.broadcast((dataset, settings, start and (start.config(), start.arrays())))
-    fit = fit_tree(dataset, settings, start, reporter.progress)
+    with assisted(dataset, settings, start):
+        fit = fit_tree(dataset, settings, start, reporter.progress)
     if start and not fit.facts["warm_start"]:
         reporter.note(
             "Trained from nothing: the serving model is of another kind, or has had "

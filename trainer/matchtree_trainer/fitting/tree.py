@@ -105,6 +105,7 @@ def fit_tree(
         "events": dataset.timeline.event_count,
         "shards": len(dataset.timeline.rest) + 1,
         "processes": parallel.world.size,
+        "machines": parallel.world.machines,
         "items": dataset.item_count,
         "warm_start": warm,
         "live_signals": signals is not None,

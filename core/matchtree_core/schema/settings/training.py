@@ -44,6 +44,12 @@ class TrainingSettings(BaseModel):
     shard_events: int = Field(
         2_000_000, ge=1000, description="Training holds about this many events in memory at a time."
     )
+    worker_timeout_s: float = Field(
+        120,
+        gt=0,
+        le=600,
+        description="Seconds of silence after which a process of `torchrun` counts as lost.",
+    )
     train_every_s: float = Field(3600, gt=0, description="Seconds between scheduled training runs.")
     versions_kept: int = Field(
         10, ge=1, description="The scheduled trainer prunes all but this many versions, and those in use."
@@ -53,6 +59,7 @@ class TrainingSettings(BaseModel):
 RECIPE_FIELDS = set(TrainingSettings.model_fields) - {
     "train_window",
     "shard_events",
+    "worker_timeout_s",
     "train_every_s",
     "versions_kept",
 }

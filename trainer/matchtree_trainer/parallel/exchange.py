@@ -1,27 +1,15 @@
-"""Data-parallel training under `torchrun`. In a process on its own, everything here does nothing.
+"""What the processes send each other."""
 
-Every process holds the same data and weights, and takes a part of each step's targets. Rank 0
-also does all that is done once: it reads the log, validates, and publishes.
-"""
-
-import os
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, distributed
 
-from matchtree_core.models.version import require_device
-from matchtree_core.schema.errors import InvalidInputError, UnavailableError
+from matchtree_core.schema.errors import UnavailableError
 
 Value = TypeVar("Value")
-
-_TIMEOUT = timedelta(days=7)
-"""Rank 0 may wait long for another run. A process that dies is noticed at once, by its sockets."""
 
 
 @dataclass
@@ -30,38 +18,16 @@ class _World:
 
     rank: int = 0
     size: int = 1
+    machines: int = 1
+    group: Any = None
 
 
 world = _World()
 
 
-@contextmanager
-def joined(device: str) -> Iterator[None]:
-    """Joins the processes that `torchrun` started with this one. `cuda` then names a GPU of its own."""
-    size = int(os.environ.get("WORLD_SIZE", 1)) if distributed.is_torchelastic_launched() else 1
-    if size == 1:
-        yield
-        return
-    if size != int(os.environ["LOCAL_WORLD_SIZE"]):
-        raise InvalidInputError("Training shares a scratch folder, so torchrun must keep to one machine.")
-    if device != "cpu":
-        if device != "cuda" or torch.cuda.device_count() < size:
-            require_device(device)
-            raise InvalidInputError(
-                f"Each of the {size} processes takes a GPU of its own, which needs MATCHTREE_DEVICE=cuda. "
-                f"It is {device}, and the GPUs number {torch.cuda.device_count()}."
-            )
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    for backend in ("GLOO", "NCCL"):  # Otherwise they listen on the machine's outside address.
-        os.environ.setdefault(f"{backend}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    distributed.init_process_group("gloo" if device == "cpu" else "cpu:gloo,cuda:nccl", timeout=_TIMEOUT)
-    world.rank, world.size = distributed.get_rank(), size
-    try:
-        yield
-    finally:
-        world.rank, world.size = 0, 1
-    # After a failure the sockets stay open until the process ends, so that its reason is printed first.
-    distributed.destroy_process_group()
+def barrier() -> None:
+    if world.size > 1:
+        _collective(distributed.all_reduce, torch.zeros(1))
 
 
 def broadcast(value: Value) -> Value:
@@ -116,10 +82,15 @@ def _gathered(values: Tensor, counts: list[int]) -> list[Tensor]:
     return [part[:count] for part, count in zip(parts, counts, strict=True)]
 
 
+def lost_touch(cause: object) -> UnavailableError:
+    return UnavailableError(
+        f"Training process {world.rank} stops, because it has lost touch with another. "
+        f"Nothing is published, and the serving model stays. ({cause})"
+    )
+
+
 def _collective(exchange: Callable[..., object], *arguments: Any, **options: Any) -> None:
     try:
-        exchange(*arguments, **options)
+        exchange(*arguments, **options, group=world.group)
     except RuntimeError as error:
-        raise UnavailableError(
-            f"Training process {world.rank} stops, because it has lost touch with another. ({error})"
-        ) from error
+        raise lost_touch(error) from error

@@ -1,0 +1,98 @@
+"""Joining the other processes, and noticing when one is lost."""
+
+import os
+import socket
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from importlib.metadata import version
+
+import torch
+from torch import distributed
+
+from matchtree_core.models.version import require_device
+from matchtree_core.schema.errors import InvalidInputError, UnavailableError
+from matchtree_core.schema.settings import Settings
+from matchtree_trainer.parallel.exchange import lost_touch, world
+
+_JOINING = timedelta(minutes=10)
+_WORKING = timedelta(days=7)
+"""Rank 0 may wait long for another run. The heartbeat is what notices a loss."""
+_BEAT_EVERY_S = 0.5
+_UNWIND_S = 3
+
+
+@contextmanager
+def joined(settings: Settings) -> Iterator[None]:
+    """Joins the processes that `torchrun` started with this one. `cuda` then names a GPU of its own."""
+    if not distributed.is_torchelastic_launched() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield
+        return
+    machines, device = int(os.environ["GROUP_WORLD_SIZE"]), settings.device
+    _take_device(device)
+    if machines == 1:
+        for backend in ("GLOO", "NCCL"):  # Otherwise they listen on the machine's outside address.
+            os.environ.setdefault(f"{backend}_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    try:
+        distributed.init_process_group("gloo", timeout=_JOINING)
+        _require_alike(device)
+    except RuntimeError as error:
+        raise UnavailableError(
+            "The training processes cannot reach each other. Set GLOO_SOCKET_IFNAME to the network interface "
+            f"between the machines, and let them connect on any port. ({error})"
+        ) from error
+    world.rank, world.size, world.machines = distributed.get_rank(), distributed.get_world_size(), machines
+    leaving = threading.Event()
+    heart = threading.Thread(target=_beat, args=(leaving, settings.worker_timeout_s), daemon=True)
+    heart.start()
+    try:
+        backends = "gloo" if device == "cpu" else "cpu:gloo,cuda:nccl"
+        world.group = distributed.new_group(backend=backends, timeout=_WORKING)
+        yield
+    finally:
+        leaving.set()
+        heart.join()
+        world.rank, world.size, world.machines, world.group = 0, 1, 1, None
+    # After a failure the sockets stay open until the process ends, so that its reason is printed first.
+    distributed.destroy_process_group()
+
+
+def _take_device(device: str) -> None:
+    if device == "cpu":
+        return
+    processes = int(os.environ["LOCAL_WORLD_SIZE"])
+    if device != "cuda" or torch.cuda.device_count() < processes:
+        require_device(device)
+        raise InvalidInputError(
+            f"Each of this machine's {processes} processes takes a GPU of its own, which needs "
+            f"MATCHTREE_DEVICE=cuda. It is {device}, and the GPUs number {torch.cuda.device_count()}."
+        )
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+
+
+def _require_alike(device: str) -> None:
+    """Unlike processes would wait for each other for ever, or mix up their gradients."""
+    own = f"matchtree {version('matchtree')} on {device}"
+    everyone = [("", "")] * distributed.get_world_size()
+    distributed.all_gather_object(everyone, (own, socket.gethostname()))
+    if len(kinds := dict(everyone)) > 1:
+        found = ", ".join(f"{host} runs {kind}" for kind, host in kinds.items())
+        raise InvalidInputError(f"All machines must have the same release and device, but {found}.")
+
+
+def _beat(leaving: threading.Event, timeout_s: float) -> None:
+    """Until any process leaves. A machine that loses power or its network closes no socket."""
+    left = torch.zeros(1)
+    try:
+        while not left.item():
+            left.fill_(leaving.wait(_BEAT_EVERY_S))
+            distributed.all_reduce(left, async_op=True).wait(timedelta(seconds=timeout_s))
+    except RuntimeError as error:
+        # The main thread says it, unless it is in a long task, or in an exchange that nothing can interrupt.
+        is_silence = "timed out" in str(error).lower()
+        if is_silence or not leaving.wait(_UNWIND_S):
+            cause = f"No answer in {timeout_s:g} seconds: MATCHTREE_WORKER_TIMEOUT_S" if is_silence else error
+            print(f"Error: {lost_touch(cause)}", file=sys.stderr, flush=True)
+            os._exit(1)
