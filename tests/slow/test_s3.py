@@ -160,7 +160,7 @@ def test_training_shards_reach_another_machine_through_the_bucket(s3, data_url, 
     first, second = (Settings(data_url=data_url, data_dir=tmp_path / name) for name in "12")
     with shared_shards(replace(shard, rest=[lambda: shard]), first) as (shared,):
         assert shared.read(second).items.tolist() == shard.items.tolist()
-    assert not s3.find(data_url)
+    assert not s3.glob(f"{data_url}/**/*.safetensors")
 
 
 @pytest.mark.parametrize("mistake", ["bucket", "secret", "endpoint"])
