@@ -123,6 +123,11 @@ def test_an_outage_of_redis_and_the_loss_of_a_member_lose_and_double_nothing(kaf
         send_and_wait(sent + 80)
         assert "maximum poll interval" in first.process.output()
         assert first.get("/readyz").json() == {"status": "ready"}
+        kafka.close()
+        wait_for(lambda: "Connect to" in first.process.output())
+        first.process.terminate()
+        assert first.process.wait(30) == 0
+        assert first.process.output().count("Connect to") < 30
     assert len(read_user(settings, "ada").times) == sent + 80
 
 

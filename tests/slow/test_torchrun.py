@@ -60,6 +60,16 @@ def test_a_lost_worker_ends_the_run_and_the_old_model_serves_on(settings, loss):
     assert [each.version for each in registry.manifests()] == [registry.routing().active] == [old]
 
 
+def test_unlike_machines_are_named(monkeypatch):
+    def gather(everyone, own):
+        everyone[:] = own, ("matchtree 0.1.0 on cuda", "other")
+
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    monkeypatch.setattr("torch.distributed.all_gather_object", gather)
+    with pytest.raises(InvalidInputError, match=r"on cpu, other runs matchtree 0\.1\.0 on cuda"):
+        parallel.joining._require_alike("cpu")
+
+
 def test_nothing_to_train_ends_every_process_with_one_sentence(settings):
     [(status, printed)] = torchrun([settings], "matchtree", "train", processes=2)
     assert status == 1

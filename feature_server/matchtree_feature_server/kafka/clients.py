@@ -1,6 +1,8 @@
 """From the settings to librdkafka's clients."""
 
 import logging
+import re
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,9 +11,28 @@ from confluent_kafka import Consumer, KafkaException, Producer
 from matchtree_core.schema.errors import InvalidInputError
 from matchtree_core.schema.settings import Settings
 
-logger = logging.getLogger("librdkafka")
-
 Client = TypeVar("Client")
+
+_CLOSE_WITHIN_S = 5
+
+
+class _OnceAMinute(logging.Filter):
+    """While a broker is away, librdkafka says so many times a second."""
+
+    def __init__(self) -> None:
+        self._minute, self._said = 0.0, set[str]()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if (minute := record.created // 60) != self._minute:
+            self._minute, self._said = minute, set()
+        text = re.sub(r"\d+ms", "", record.getMessage())
+        is_new = text not in self._said
+        self._said.add(text)
+        return is_new
+
+
+logger = logging.getLogger("librdkafka")
+logger.addFilter(_OnceAMinute())
 
 
 def group_of(settings: Settings) -> str:
@@ -42,6 +63,13 @@ def new_consumer(settings: Settings, **callbacks: Any) -> Consumer:
     defaults = {"auto.offset.reset": "earliest", "auto.commit.interval.ms": 1000, **callbacks}
     fixed = {"group.id": group_of(settings), "enable.auto.commit": True, "enable.auto.offset.store": False}
     return _client(Consumer, settings, defaults, fixed)
+
+
+def close(consumer: Consumer) -> None:
+    """Commits, and leaves the group. With the brokers away that would outlast a stop's 30 seconds."""
+    closing = threading.Thread(target=consumer.close, daemon=True)
+    closing.start()
+    closing.join(_CLOSE_WITHIN_S)
 
 
 def new_producer(settings: Settings) -> Producer:

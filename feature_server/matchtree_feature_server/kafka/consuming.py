@@ -15,7 +15,7 @@ from matchtree_core.schema.events import Event
 from matchtree_core.schema.problems import Problem
 from matchtree_core.schema.settings import Settings
 from matchtree_core.storage.online.store import LiveStore
-from matchtree_feature_server.kafka.clients import new_consumer
+from matchtree_feature_server.kafka.clients import close, new_consumer
 from matchtree_feature_server.kafka.dead_letters import DeadLetters
 from matchtree_feature_server.kafka.records import BadRecord, place_of, read_events
 from matchtree_feature_server.upkeep import require_disk_room
@@ -45,7 +45,7 @@ class Consuming:
                 if records and await self._handle(records):
                     _mark_done(consumer, records)
         finally:
-            await asyncio.to_thread(consumer.close)  # It commits what was marked.
+            await asyncio.to_thread(close, consumer)
 
     async def _handle(self, records: Sequence[Message]) -> bool:
         """False if the process stops first."""

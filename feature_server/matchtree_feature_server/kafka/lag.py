@@ -10,7 +10,7 @@ from matchtree_core.http import problems
 from matchtree_core.http.metrics import KAFKA_LAG
 from matchtree_core.schema.problems import Problem
 from matchtree_core.schema.settings import Settings
-from matchtree_feature_server.kafka.clients import new_consumer
+from matchtree_feature_server.kafka.clients import close, new_consumer
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class Lag:
             self._logged = total, now
 
     def close(self) -> None:
-        self._consumer.close()
+        close(self._consumer)
 
     def _by_partition(self) -> Iterator[tuple[tuple[str, int], int]]:
         for topic in self._topics:
