@@ -132,6 +132,7 @@ TAGGER = history("tagger", largest.event_of_many_tags)
 GROWER = only(
     post(EVENTS, [largest.event_of_growing_tags("h", n) | {"user_id": "grower"} for n in range(32)])
 )
+WORDS = {"q": " ".join(["item", *(letter * 40 for letter in "abcdefgh"), *map(str, range(100))])}
 CART = {"item_id": names(MAX_GIVEN_ITEMS)}
 AN_ITEM = only(post(ITEMS, largest.escaped_item("a", 0)))
 TAGS = [shop.tag(number) for number in range(MAX_LIST_LENGTH)]
@@ -151,7 +152,13 @@ CASES = [
     Case(f"POST {LISTS}", "the longest body", longest_body, FULL),
     *(
         Case(f"GET {LISTS}/{name}", "caps", hardest_lists(f"{LISTS}/{name}", **given))
-        for name, given in (("similar", CART), ("together", CART), ("trending", {}), ("new", {}))
+        for name, given in (
+            ("similar", CART),
+            ("together", CART),
+            ("search", WORDS),
+            ("trending", {}),
+            ("new", {}),
+        )
     ),
     *(
         Case(f"POST {path}", "the most rules", most_rules(path, **given), FULL)
@@ -159,6 +166,7 @@ CASES = [
             (LISTS, {}),
             (f"{LISTS}/similar", CART),
             (f"{LISTS}/together", CART),
+            (f"{LISTS}/search", WORDS),
             (f"{LISTS}/trending", {}),
             (f"{LISTS}/new", {}),
             (f"{LISTS}/tags", {"tag": TAGS}),

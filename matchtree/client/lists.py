@@ -10,6 +10,7 @@ from matchtree_core.schema.queries import (
     NewQuery,
     Query,
     RankQuery,
+    SearchQuery,
     SimilarQuery,
     TagsQuery,
     TogetherQuery,
@@ -60,6 +61,12 @@ class Lists(ABC, Generic[Listed]):
     ) -> Listed:
         """What is bought with one item, or with those of a cart."""
         return self._list(TogetherQuery, item_id=item_id, k=k, user_id=user_id, **filters)
+
+    def search(
+        self, q: str, k: int | None = None, *, user_id: Id | None = None, **filters: Unpack[ListOptions]
+    ) -> Listed:
+        """Items for the words of a search box, in the user's taste. Seen items stay in."""
+        return self._list(SearchQuery, q=q, k=k, user_id=user_id, **filters)
 
     def trending(
         self, k: int | None = None, *, user_id: Id | None = None, **filters: Unpack[ListOptions]

@@ -44,9 +44,7 @@ def read_events(table: Table) -> pl.DataFrame:
     if not pieces:
         raise NotEnoughDataError("`events` has no rows.")
     events = pl.concat(pieces).unique(["user_id", "key"], keep="first", maintain_order=True)
-    return events.select(*COLUMNS, "order_id", "quantity", "price").with_columns(
-        pl.col("tags", "context").fill_null([])
-    )
+    return events.select(*COLUMNS, "order_id", "price").with_columns(pl.col("tags", "context").fill_null([]))
 
 
 def read_items(table: Table) -> list[ItemRecord]:

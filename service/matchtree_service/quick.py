@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Hashable
 
-from matchtree_core.schema.queries import Query, TagsQuery
+from matchtree_core.schema.queries import Query, SearchQuery, TagsQuery
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.serving.indexes.filters import RULES_KEPT
 from matchtree_core.serving.pipeline import Pipeline
@@ -22,6 +22,8 @@ class QuickQueries:
     def includes(self, pipeline: Pipeline, query: Query, stored: UserRecord) -> bool:
         tree = pipeline.indexes.tree
         if (tree and not tree.model.scorer.quick) or query.max_per_category or query.explain:
+            return False
+        if isinstance(query, SearchQuery):  # A common word is in much of the catalogue.
             return False
         lists = query.exclude, query.allow or (), query.history, stored.item_ids, stored.tags
         entries = sum(map(len, lists)) + len(query.cursor or "") // 2 + 200 * len(query.given_items)

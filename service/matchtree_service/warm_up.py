@@ -3,7 +3,7 @@
 import numpy as np
 
 from matchtree_core.schema.errors import DamagedModelError
-from matchtree_core.schema.queries import Query, SimilarQuery, TagsQuery
+from matchtree_core.schema.queries import Query, SearchQuery, SimilarQuery, TagsQuery
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.serving.pipeline import Pipeline
 
@@ -18,6 +18,7 @@ def warm_up(pipeline: Pipeline) -> None:
             Query(),
             Query(exclude_seen=False),
             SimilarQuery(item_id=(item_id,)),
+            SearchQuery(q="warm up"),
             Query(range=("price:..1",)),
         ]
     if indexes.tags:

@@ -10,6 +10,7 @@ PLACEMENTS = {
     "/tags": ({"tag": ["espresso"]}, "tags"),
     "/similar": ({"item_id": ["teal-mug", "teal-kite"]}, "tree"),
     "/together": ({"item_id": ["teal-mug"]}, "together"),
+    "/search": ({"q": "teal mug"}, "text"),
     "/trending": ({"context": ["country:DE"]}, "popular"),
     "/new": ({}, "new"),
 }
@@ -101,6 +102,7 @@ def test_rank_orders_exactly_the_given_items(http):
         ("?user_id=a&user_id=b", 422, "query.user_id: it takes one value"),
         ("?boost=x", 422, "JSON body"),
         ("?cursor=AAAAAAAAAAAA", 422, "damaged"),
+        ("/search?q=+", 422, "q"),
         ("/together", 422, "item_id"),
         ("/together?item_id=no&item_id=such", 404, "no item 'no'"),
     ],

@@ -22,6 +22,8 @@ EVENT_COLUMNS = {
     "timestamp": pl.Int64,
     "tags": pl.List(pl.String),
     "context": pl.List(pl.Struct({"key": pl.String, "value": pl.String})),
+    "order_id": pl.String,
+    "quantity": pl.Float64,
 }
 
 

@@ -8,9 +8,13 @@ import torch
 
 from matchtree_core.models.arrays import prefixed
 from matchtree_core.models.history import context_token
+from matchtree_core.models.rescorer.evidence import Evidence, Neighbours
+from matchtree_core.models.rescorer.features import FEATURES
+from matchtree_core.models.rescorer.model import Network, Rescorer
 from matchtree_core.models.scorers import SCORERS
 from matchtree_core.models.scorers.sequence.encoder import HistoryEncoder
 from matchtree_core.models.signals.rates import Rates, SignalWeights
+from matchtree_core.models.text.content import ContentModel, Tokens
 from matchtree_core.models.tree_model import TreeModel, Vocabularies
 from matchtree_core.models.vocabulary import Vocabulary
 from matchtree_core.models.weights import frozen_with, weights_of
@@ -73,10 +77,24 @@ def noisy_model(rng, name, tree, catalogue=None):
     ids = [f"i{n}" for n in range(tree.item_count)]
     vocabularies = Vocabularies(Vocabulary(ids), Vocabulary(TYPES[:2]), Vocabulary(tokens))
     model = TreeModel(vocabularies, name, noisy_scorer(rng, name, tree, len(tokens)))
+    if name == "sequence":  # So that new items in some of the categories get vectors of their own.
+        tokens = Tokens(Vocabulary(f"categories:{each}" for each in CATEGORIES[:3]), np.ones(3, np.float32))
+        model = replace(model, content=ContentModel(tokens, noise(rng, 3, WIDTH + 1)))
     if catalogue is None:
         return model
     rates = frozen_with(Rates(), noisy_weights(rng, Rates()) | {"scale": np.array(1.3, np.float32)})
     return replace(model, signals=SignalWeights.of(rates, catalogue.activity, trend_fade_days=3))
+
+
+def noisy_rescorer(rng, model):
+    count = model.scorer.tree.item_count
+    items = np.concatenate([rng.permutation(count)[:3] for _ in range(count)]).astype(np.int32)
+    neighbours = Neighbours(np.arange(count + 1) * min(count, 3), items, noise(rng, len(items)) ** 2)
+    evidence = Evidence(neighbours, neighbours, noise(rng, count, 2), noise(rng, WIDTH))
+    shapes = (FEATURES,), (FEATURES, 4), (4,), (len(model.vocabularies.contexts), 4), (4, 2), (2,), (2,)
+    bounds = np.full(FEATURES, 9, np.float32)
+    network = Network(-bounds, bounds, *(noise(rng, *shape) / 2 for shape in shapes))
+    return Rescorer(Evidence.restore(evidence.arrays()), network, 9, 3)
 
 
 def changed(rng, pipeline, new_items=10):
@@ -86,10 +104,11 @@ def changed(rng, pipeline, new_items=10):
     return pipeline.following(PopularIndex.of(later, pipeline.indexes.popular))
 
 
-def random_shop(rng, name, tree, device, *, signals=True, taper=1.0, beam=400):
+def random_shop(rng, name, tree, device, *, signals=True, taper=1.0, beam=400, rescored=False):
     ids = [f"i{n}" for n in range(tree.item_count)]
     catalogue = Catalogue().with_items(random_items(rng, ids)).with_activity(random_activity(rng, ids))
     model = noisy_model(rng, name, tree, catalogue if signals else None)
+    model = replace(model, rescorer=noisy_rescorer(rng, model)) if rescored else model
     model.scorer.taper = taper
     return pipeline_of(model, catalogue, beam=beam).batched_on(device)
 

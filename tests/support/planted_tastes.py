@@ -21,6 +21,7 @@ def dataset_of(rows, items=(), type_weights=None):
     """From (user, item, type) rows, a day apart."""
     events = pl.DataFrame(rows, schema=["user_id", "item_id", "type"], orient="row").with_columns(
         timestamp=pl.int_range(pl.len()) * DAY_MS,
+        quantity=pl.lit(None, pl.Float64),
         tags=pl.lit([], pl.List(pl.String)),
         context=pl.lit([], pl.List(pl.Struct({"key": pl.String, "value": pl.String}))),
     )

@@ -55,13 +55,18 @@ def test_a_run_is_seeded_and_ends_beside_most_popular(settings, capsys):
     assert "soundness only" in second.verdicts[0].reason
     printed = capsys.readouterr().out
     assert "most popular" in printed
-    assert "baskets" not in printed
+    assert "The objective is next-event: " in printed
 
 
-def test_baskets_are_pointed_out(settings, capsys):
-    store_rows(settings, [row | {"timestamp": 0} for row in taste_rows(range(5))])
-    train_once(settings)
-    assert "--objective next-period" in capsys.readouterr().out
+def test_a_log_of_orders_gets_its_objective_with_no_flag(settings, capsys):
+    orders = [
+        row | {"type": "purchase", "timestamp": day}
+        for day in (10**9, 11 * 10**8)
+        for row in taste_rows(range(5))
+    ]
+    store_rows(settings, orders)
+    assert train_once(settings).manifest.metrics["tree"]["objective"] == "next-period"
+    assert "The objective is next-period: 100% of the events come in baskets" in capsys.readouterr().out
 
 
 def test_the_schedule_skips_when_nothing_is_new_and_goes_on_from_the_serving_model(settings):

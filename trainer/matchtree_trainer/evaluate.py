@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,6 @@ import polars as pl
 from matchtree_core.models.arrays import Floats, Ints, ranked
 from matchtree_core.models.version import Version, require_device
 from matchtree_core.schema.errors import NotEnoughDataError
-from matchtree_core.schema.interest import is_impression
 from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.queries import Query, TagsQuery
 from matchtree_core.schema.settings import Settings
@@ -22,9 +23,12 @@ from matchtree_core.storage.eventlog.log import EventLog
 from matchtree_trainer.data.dataset import Dataset
 from matchtree_trainer.data.holdout import cases_of, repeats_are_rare
 from matchtree_trainer.data.preparation import prepared
+from matchtree_trainer.data.shards import read_shards
+from matchtree_trainer.data.timeline import Timeline
 from matchtree_trainer.evaluation.baselines import ItemKnn, own_repeats
 from matchtree_trainer.evaluation.beam import beam_recall
 from matchtree_trainer.evaluation.comparison import Answers, compare
+from matchtree_trainer.evaluation.segments import by_segment
 from matchtree_trainer.evaluation.splits import Protocol, with_roles
 from matchtree_trainer.fitting.training import TrainingData, train_models
 from matchtree_trainer.reporting import Reporter, TerminalReporter
@@ -39,44 +43,51 @@ class _ProgressOnly(TerminalReporter):
 
 def evaluate_log(settings: Settings, protocol: Protocol) -> dict[str, Any]:
     require_device(settings.device)
-    with _ProgressOnly() as reporter:
-        watermark, log = catch_up(settings), EventLog(settings)
-        events = log.events(watermark, settings.train_window, ~is_impression(settings.impression_types))
-        return evaluate(events, log.items(watermark), settings, protocol, reporter, log.users())
+    settings.data_dir.mkdir(parents=True, exist_ok=True)
+    # Not the trainer's scratch folder, which each of its runs empties.
+    with _ProgressOnly() as reporter, TemporaryDirectory(prefix="evaluate-", dir=settings.data_dir) as folder:
+        watermark, log, scratch = catch_up(settings), EventLog(settings), Path(folder).absolute()
+        shards = read_shards(log, watermark, settings, scratch)
+        data = TrainingData(shards, log.items(watermark), scratch, users=log.users())
+        return evaluate(data, settings, protocol, reporter)
 
 
 def evaluate(
-    events: pl.DataFrame,
-    items: Sequence[ItemRecord],
-    settings: Settings,
-    protocol: Protocol,
-    reporter: Reporter | None = None,
-    users: pl.DataFrame | None = None,
+    data: TrainingData, settings: Settings, protocol: Protocol, reporter: Reporter | None = None
 ) -> dict[str, Any]:
-    reporter = reporter or Reporter()
-    events = prepared(events.lazy(), users, settings.impression_types).collect()
-    events = with_roles(events, protocol, settings)
-    training, known_events = events.filter(role="train"), events.filter(pl.col("role") != "test")
-    if training.is_empty():
+    """Reads one shard at a time. The test users are those of the first."""
+    reporter, items = reporter or Reporter(), data.items
+    shards = with_roles(
+        [prepared(each, data.users, settings.impression_types) for each in data.shards], protocol, settings
+    )
+    training = [shard.filter(role="train") for shard in shards]
+    if not (training_events := sum(shard.select(pl.len()).collect().item() for shard in training)):
         raise NotEnoughDataError(f"{protocol.name} leaves no events to train on.")
     # One index space for all events. The models get their own, from the training events alone.
-    whole = Dataset.of(events.with_columns(fresh=pl.col("role") == "test"), items, settings.type_weights)
-    whole = replace(whole, history_events=settings.history_events)
-    known, test = whole.timeline.take(~whole.timeline.fresh), whole.timeline.take(whole.timeline.fresh)
-    cases = cases_of(whole, known, test, np.random.default_rng(settings.seed), protocol.users)
+    marked = [shard.with_columns(fresh=pl.col("role") == "test") for shard in shards]
+    whole = Dataset.of_shards(marked, items, settings.type_weights, data.scratch)
+    whole, everything = replace(whole, history_events=settings.history_events), whole.timeline
+    known = everything.take(~everything.fresh).with_rest(lambda shard: shard.take(~shard.fresh))
+    cases = cases_of(
+        whole, known, everything.take(everything.fresh), np.random.default_rng(settings.seed), protocol.users
+    )
     if not cases:
         raise NotEnoughDataError(f"{protocol.name} leaves no user with both a history and a test event.")
+    catalogue = _as_served(whole, known, shards, items)
+    # Before training, whose shards take the place of these in the scratch folder.
+    item_knn, trained_on = ItemKnn(known, catalogue.size), np.zeros(catalogue.size, bool)
+    for shard in training:
+        trained_on[catalogue.known(shard.select("item_id").unique().collect()["item_id"])] = True
 
     too_little = f"{protocol.name} leaves too little to train on."
     try:
-        models = train_models(TrainingData([training.lazy()], items), settings, reporter).version()
+        models = train_models(TrainingData(training, items, data.scratch), settings, reporter).version()
     except NotEnoughDataError as error:
         raise NotEnoughDataError(f"{too_little} {error}") from error
     if not models.tree:
         raise NotEnoughDataError(too_little)
 
     reporter.progress("Measuring", 0)
-    catalogue = _as_served(known_events, items, whole.vocabularies.items.ids)
     pipeline = Pipeline.of(catalogue, models, settings.beam)
     exclude_seen = (
         repeats_are_rare(whole.timeline) if protocol.exclude_seen is None else protocol.exclude_seen
@@ -105,15 +116,16 @@ def evaluate(
     baselines = {
         "most popular": served(Pipeline.of(catalogue, Version(), settings.beam), query),
         "own repeats": listed(lambda history: own_repeats(history, catalogue.size), hide_seen=False),
-        "item-kNN": listed(ItemKnn(known, catalogue.size), exclude_seen),
+        "item-kNN": listed(item_knn, exclude_seen),
     }
     answers = Answers([case.targets for case in cases], seen, catalogue.activity.totals)
     return {
         "split": protocol.split,
-        "training_events": len(training),
+        "training_events": training_events,
         "test_users": len(cases),
         "exclude_seen": exclude_seen,
         **compare(ours | baselines, list(ours), answers, protocol.ks, settings.seed),
+        "segments": by_segment(ours | baselines, answers, trained_on, protocol.ks),
         "beam": {
             "width": max(settings.beam, k),
             "k": k,
@@ -122,9 +134,15 @@ def evaluate(
     }
 
 
-def _as_served(known_events: pl.DataFrame, items: Sequence[ItemRecord], item_ids: Sequence[str]) -> Catalogue:
+def _as_served(
+    whole: Dataset, known: Timeline, shards: Sequence[pl.LazyFrame], items: Sequence[ItemRecord]
+) -> Catalogue:
     """The items that only the test events name keep their indices, but are not offered."""
-    catalogue = catalogue_of(known_events, items, item_ids)
-    listed = catalogue.activity.totals > 0
+    tagged = (
+        shard.filter(pl.col("role") != "test", pl.col("tags").list.len() > 0).collect() for shard in shards
+    )
+    catalogue = catalogue_of(pl.concat(tagged), items, whole.vocabularies.items.ids)
+    activity = known.activity(catalogue.size)
+    listed = activity.totals > 0
     listed[catalogue.known(item.item_id for item in items)] = True
-    return replace(catalogue, available=catalogue.available & listed)
+    return replace(catalogue, activity=activity, available=catalogue.available & listed)

@@ -73,8 +73,10 @@ class TerminalReporter(Reporter):
         self._stop()
         tree, tags = (manifest.metrics.get(part, {}) for part in ("tree", "tags"))
         if tree.get("model"):
-            rows = {manifest.settings["scorer"]: tree["model"], "most popular": tree["popular"]}
-            self._table(tree["validation_users"], rows)
+            rows = {manifest.settings["scorer"]: tree["model"]}
+            if tree.get("short_histories"):
+                rows["  after 1 or 2 events"] = tree["short_histories"]
+            self._table(tree["validation_users"], rows | {"most popular": tree["popular"]})
         if tags.get("mrr") is not None:
             rows = {tags["model"]: {"mrr": tags["mrr"]}, "most popular": {"mrr": tags["popular_mrr"]}}
             self._table(tags["validation_users"], rows)

@@ -145,6 +145,10 @@ class Ragged:
         positions = (starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])
         return Ragged(offsets, self.values[positions])
 
+    def spans(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        """Like `take`, with no copy: where each row starts and ends, and the values that this refers to."""
+        return self.offsets[rows], self.offsets[1:][rows], self.values
+
     def followed_by(self, other: "Ragged") -> "Ragged":
         offsets = np.concatenate([self.offsets, other.offsets[1:] + self.offsets[-1]])
         return Ragged(offsets, np.concatenate([self.values, other.values]))

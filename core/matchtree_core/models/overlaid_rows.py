@@ -50,6 +50,11 @@ class OverlaidRows(Ragged):
         )
         return both.take(np.where(own, len(rows) - own.sum() + own.cumsum(), (~own).cumsum()) - 1)
 
+    def spans(self, rows: Ints) -> tuple[Ints, Ints, Ints]:
+        if not is_among(rows, self.rows).any():
+            return self.base.spans(rows)
+        return self.take(rows).spans(np.arange(len(rows)))
+
     def replaced(self, rows: Ints, replacements: Ragged, length: int) -> "OverlaidRows":
         grown = self
         if len(added := np.arange(len(self), length)):

@@ -5,6 +5,7 @@ from typing import Any, Self
 from matchtree_core.models.arrays import Arrays, prefixed, under
 from matchtree_core.models.directions import Directions
 from matchtree_core.models.packed_vocabulary import PackedVocabulary, packed
+from matchtree_core.models.rescorer.model import Rescorer
 from matchtree_core.models.scorers import SCORERS
 from matchtree_core.models.scorers.base import Scorer
 from matchtree_core.models.signals.rates import SignalWeights
@@ -35,6 +36,10 @@ class TreeModel:
     """Warm starts since it was trained afresh that had too few new users to be compared."""
     content: ContentModel | None = None
     """None where the scorer reads no content, or the items have none."""
+    rescorer: Rescorer | None = None
+    """None where it did not help."""
+    usual_gap_ms: int = 0
+    """Between two events of one visit."""
 
     @cached_property
     def directions(self) -> Directions:
@@ -59,6 +64,10 @@ class TreeModel:
             ContentModel.restore(config["content"], under("content.", arrays))
             if config.get("content")
             else None,
+            Rescorer.restore(config["rescorer"], under("rescorer.", arrays))
+            if config.get("rescorer")
+            else None,
+            config.get("usual_gap_ms", 0),
         )
 
     def config(self) -> dict[str, Any]:
@@ -70,6 +79,8 @@ class TreeModel:
             **scorer,
             "signals": signals,
             "content": content,
+            "rescorer": self.rescorer and self.rescorer.config(),
+            "usual_gap_ms": self.usual_gap_ms,
             "unjudged_starts": self.unjudged_starts,
             **ids,
         }
@@ -83,4 +94,5 @@ class TreeModel:
             | prefixed("directions.", self.directions.arrays())
             | prefixed("signals.", self.signals.arrays() if self.signals else {})
             | prefixed("content.", self.content.arrays() if self.content else {})
+            | prefixed("rescorer.", self.rescorer.arrays() if self.rescorer else {})
         )

@@ -26,6 +26,7 @@ MAX_K = 1000
 MAX_ITEM_LIST = 10_000
 MAX_HISTORY = 1000
 MAX_GIVEN_ITEMS = 100
+MAX_QUERY_TEXT = 1000
 
 ScenarioName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 _Many = Field(max_length=MAX_ITEM_LIST, fail_fast=True)
@@ -180,6 +181,21 @@ class TogetherQuery(_AboutItems):
     """What is bought with these items."""
 
     path = "/v1/candidates/together"
+
+
+class SearchQuery(Query):
+    """Items for some words, in the user's taste."""
+
+    path = "/v1/candidates/search"
+
+    q: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_QUERY_TEXT)] = (
+        Field(description="What was typed into the search box.", examples=["red mug"])
+    )
+    exclude_seen: bool = Field(default=False, description="Leave out the items of the user's history.")
+
+    @property
+    def routing_key(self) -> str | None:
+        return super().routing_key or self.q
 
 
 class TrendingQuery(Query):

@@ -7,6 +7,8 @@ from hashlib import blake2b
 from typing import Literal
 
 DAY_MS = 86_400_000
+VISIT_GAP_MS = 30 * 60_000
+"""A longer pause starts a new visit."""
 DISLIKE, IMPRESSION, PURCHASE, RETURN = "dislike", "impression", "purchase", "return"
 
 ACTIVE_DAYS_KEPT = 128
@@ -48,6 +50,8 @@ class UserRecord:
     contexts: Sequence[Mapping[str, str] | None] = ()
     tags: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    quantities: Sequence[float] = ()
+    """Empty where no event has one. Otherwise an event without one has 1."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -135,9 +135,8 @@ class UserTerms:
         signals, (items, features) = self.signals, self._stats.by_item()
         scores = score(signals.leaf_level, items) - signals.usage[items]
         category = self._category(signals.leaf_level, items)
-        inputs = (features, signals.features[items], category, scores - scores.mean())
-        lifts = signals.weights.rates.repeat_lift(*map(torch.from_numpy, inputs)).numpy()
-        return Found(items, lifts * self._repeat_weight)
+        inputs = features, signals.features[items], category[:, None], scores[:, None] - scores.mean()
+        return Found(items, signals.weights.repeat_lift(np.concatenate(inputs, axis=1)) * self._repeat_weight)
 
     def parts(self, items: Ints) -> dict[str, Floats]:
         level = self.signals.leaf_level

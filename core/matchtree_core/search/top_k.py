@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from matchtree_core.models.arrays import Floats, Ints, distinct, is_among
+from matchtree_core.models.arrays import Floats, Ints, best, distinct, is_among
 from matchtree_core.models.tree import ScoreNodes
 from matchtree_core.search import ordered, plain
 from matchtree_core.search.boosts import Boosts
@@ -13,6 +13,9 @@ from matchtree_core.search.compiled.search import CompiledSearch
 from matchtree_core.search.eligibility import Eligibility
 from matchtree_core.search.plain import Found
 from matchtree_core.search.terms import UserTerms
+
+_MOST_APART = 4096
+"""Of the items with a bonus, beyond those asked for. Where there are more, the largest bonuses are scored."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +67,10 @@ def top_k(
     # An item whose bonus is below zero may fall out of the list, so the search finds one more for each.
     lowered = sum(int((bonus.scores < 0).sum()) for bonus in scoring.bonuses.values())
     found = _search(scoring, eligibility, beam, k + lowered, trace)
+    if scoring.bonuses and len(items) > _MOST_APART + k:  # As of a common word. The beam finds others.
+        added = np.sum([bonus.scores_of(items) for bonus in scoring.bonuses.values()], axis=0)
+        kept = items[best(added, _MOST_APART + k)], items[added == 0], found.items
+        items = distinct(np.concatenate(kept))
     return found.take(~is_among(found.items, items)).joined(scoring.of_items(leaf_level, items)).best(k)
 
 

@@ -5,7 +5,14 @@ from dataclasses import dataclass, replace
 
 from matchtree_core.models.arrays import Ints
 from matchtree_core.schema.fields import MAX_MAP_KEYS, now_ms
-from matchtree_core.schema.queries import NewQuery, SimilarQuery, TagsQuery, TogetherQuery, TrendingQuery
+from matchtree_core.schema.queries import (
+    NewQuery,
+    SearchQuery,
+    SimilarQuery,
+    TagsQuery,
+    TogetherQuery,
+    TrendingQuery,
+)
 from matchtree_core.schema.records import UserRecord, context_key, tag_key
 from matchtree_core.schema.replies import Source
 from matchtree_core.search.ordered import Ranking
@@ -14,6 +21,8 @@ from matchtree_core.search.top_k import Scoring
 from matchtree_core.serving.indexes import Indexes
 from matchtree_core.serving.indexes.filters import FilterCache
 from matchtree_core.serving.lookup import Request
+from matchtree_core.serving.rescoring import Rescoring
+from matchtree_core.serving.text_search import match, query_vector
 
 Explanations = list[dict[str, float]]
 
@@ -34,9 +43,14 @@ class Encoded:
     notes: Sequence[str] = ()
     temperature: float = 1.0
     """A score this much higher stands for e times the rate."""
+    rescoring: Rescoring | None = None
 
     def explain(self, found: Found) -> Explanations:
         parts = self.scoring.parts(found.items)
+        if self.rescoring:
+            parts["rescorer"] = (
+                found.scores - self.scoring.of_items(self.filters.tree.leaf_level, found.items).scores
+            )
         if isinstance(self.base, str):
             parts = {self.base: found.scores - sum(parts.values())} | parts
         rows = [{} for _ in found.items] if isinstance(self.base, str) else self.base(found.items)
@@ -57,6 +71,8 @@ def encode(request: Request, indexes: Indexes) -> list[Encoded]:
             encoded = [_similar(request, indexes)]
         case TogetherQuery():
             encoded = [_together(request, indexes)]
+        case SearchQuery(q=text):
+            encoded = [_by_words(request, indexes, text)]
         case TrendingQuery():
             encoded = [_in_context(request, indexes, "trend", indexes.popular.trending, "rising")]
         case NewQuery():
@@ -73,7 +89,12 @@ def _for_user(request: Request, indexes: Indexes) -> Encoded:
         return _popular(request, indexes, "There are no events to go by")
     if not (inputs := request.inputs_for(index)):
         return _popular(request, indexes, "The model knows no item of this history")
-    return Encoded("tree", index.filters, index.searchable.scoring(inputs, request.query.weights), "model")
+    weights, rescorer = request.query.weights or {}, index.model.rescorer
+    # The re-scorer reads the same signals, and so would undo a request's weights.
+    rescoring = Rescoring(index, rescorer, inputs) if rescorer and set(weights.values()) <= {1} else None
+    return Encoded(
+        "tree", index.filters, index.searchable.scoring(inputs, weights), "model", rescoring=rescoring
+    )
 
 
 def _similar(request: Request, indexes: Indexes) -> Encoded:
@@ -101,6 +122,25 @@ def _together(request: Request, indexes: Indexes) -> Encoded:
     return replace(
         encoded, scoring=replace(encoded.scoring, bonuses=bonuses), temperature=_TOGETHER_TEMPERATURE
     )
+
+
+def _by_words(request: Request, indexes: Indexes, text: str) -> Encoded:
+    matches, index = match(text, request.catalogue), indexes.tree
+    if index and (vector := query_vector(matches, index, request.inputs_for(index))) is not None:
+        encoded = Encoded(
+            "text", index.filters, index.cosines(vector), "similarity", temperature=COSINE_TEMPERATURE
+        )
+    elif len(matches.found.items):
+        encoded = _ranked("text", indexes, "popularity", indexes.popular.popular)
+    else:
+        return _popular(request, indexes, "No item holds any of these words")
+    # With no model, the words must still outweigh popularity.
+    bonus = Found(matches.found.items, matches.found.scores * encoded.temperature / COSINE_TEMPERATURE)
+    notes = [
+        f"No item holds {word!r}, so {meant!r} was taken for it."
+        for word, meant in matches.corrections.items()
+    ]
+    return replace(encoded, scoring=replace(encoded.scoring, bonuses={"words": bonus}), notes=notes)
 
 
 def _by_tags(request: Request, indexes: Indexes, tags: Sequence[str]) -> Encoded:

@@ -20,7 +20,7 @@ from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.records import UserRecord, tag_key
 from matchtree_core.serving.indexes.catalogue import Catalogue
 
-COLUMNS = ("user_id", "item_id", "type", "timestamp", "tags", "context")
+COLUMNS = ("user_id", "item_id", "type", "timestamp", "tags", "context", "quantity")
 
 
 class Histories:
@@ -55,6 +55,7 @@ class Histories:
             [{each["key"]: each["value"] for each in row} or None for row in kept["context"].to_list()],
             Counter(key for tags in given for key in dict.fromkeys(map(tag_key, tags))),
             {each["key"]: each["values"] for each in self._labels.get(user_id, ())},
+            kept["quantity"].fill_null(1).to_list() if kept["quantity"].count() else (),
         )
 
 

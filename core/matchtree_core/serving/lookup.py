@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 
@@ -46,9 +47,15 @@ class Request:
 
 
 def look_up(
-    query: Query, stored: UserRecord, catalogue: Catalogue, beam: int, impression_types: Collection[str]
+    query: Query,
+    stored: UserRecord,
+    catalogue: Catalogue,
+    beam: int,
+    impression_types: Collection[str],
+    gap_ms: int = 0,
 ) -> Request:
-    user = _with_visits(stored, query.history) if query.history else stored
+    """`gap_ms` is put between the query's own events that have no time."""
+    user = _with_visits(stored, query.history, gap_ms) if query.history else stored
     labels = {name: values[0] for name, values in user.labels.items() if values}
     if labels:  # As training joins them.
         user = replace(user, contexts=[labels | dict(each or ()) for each in user.contexts])
@@ -79,11 +86,18 @@ def look_up(
     )
 
 
-def _with_visits(user: UserRecord, visits: Sequence[Visit]) -> UserRecord:
-    now = now_ms()
+def _with_visits(user: UserRecord, visits: Sequence[Visit], gap_ms: int) -> UserRecord:
+    clock, amounts = count(now_ms(), gap_ms), user.quantities or [1] * len(user.times)
     events = [
-        *zip(user.item_ids, user.types, user.times, user.contexts, strict=True),
-        *((v.item_id, v.type, now if v.timestamp is None else v.timestamp, v.context) for v in visits),
+        *zip(user.item_ids, user.types, user.times, user.contexts, amounts, strict=True),
+        *(
+            (v.item_id, v.type, next(clock) if v.timestamp is None else v.timestamp, v.context, 1)
+            for v in visits
+        ),
     ]
-    item_ids, types, times, contexts = zip(*sorted(events, key=lambda event: event[2]), strict=True)
-    return replace(user, item_ids=item_ids, types=types, times=times, contexts=contexts)
+    item_ids, types, times, contexts, quantities = zip(
+        *sorted(events, key=lambda event: event[2]), strict=True
+    )
+    return replace(
+        user, item_ids=item_ids, types=types, times=times, contexts=contexts, quantities=quantities
+    )

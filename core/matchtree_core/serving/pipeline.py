@@ -10,15 +10,16 @@ from matchtree_core.schema.queries import Query
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.search.batched.rows import Row
 from matchtree_core.search.batched.search import BatchedSearch
+from matchtree_core.search.eligibility import Eligibility
 from matchtree_core.search.plain import Found
 from matchtree_core.search.top_k import with_loose_leaves
-from matchtree_core.serving.encoding import encode
+from matchtree_core.serving.encoding import Encoded, encode
 from matchtree_core.serving.indexes import Indexes
 from matchtree_core.serving.indexes.catalogue import Catalogue
 from matchtree_core.serving.indexes.popular import PopularIndex
 from matchtree_core.serving.lookup import Request, look_up
 from matchtree_core.serving.page import Page
-from matchtree_core.serving.retrieval import retrieve
+from matchtree_core.serving.retrieval import first_count, retrieve
 from matchtree_core.serving.shaping import Answer, Section, section_of, shape
 from matchtree_core.serving.trace import Trace
 
@@ -40,50 +41,48 @@ class Pipeline:
 
     def run(self, query: Query, stored: UserRecord = NO_HISTORY, trace: Trace | None = None) -> Answer:
         """`trace` receives what each stage did."""
-        request = look_up(query, stored, self.indexes.catalogue, self.beam, self.impression_types)
+        request = self.look_up(query, stored)
         encoded, page, sections = encode(request, self.indexes), Page(request), list[Section]()
         eligibility = encoded[-1].filters.eligibility(request.filters)
         page.pin(eligibility)
         for each in encoded:
             own = eligibility if each is encoded[-1] else each.filters.eligibility(request.filters)
             passes = []
-            for found in retrieve(each.scoring, own, page, trace):
-                rescored = rescore(request, found)
+            for found, searched in retrieve(each, own, page, trace):
+                rescored = rescore(each, found, searched)
                 passes.append(page.take(rescored))
                 if trace:
                     trace.searches[-1].rescored, trace.passed_over = rescored, page.passed_over
             sections.append(section_of(each, passes, sections, query.explain))
         return shape(page, self.indexes.version, sections, encoded[0].notes, eligibility)
 
+    def look_up(self, query: Query, stored: UserRecord) -> Request:
+        gap_ms = self.indexes.tree.model.usual_gap_ms if self.indexes.tree else 0
+        return look_up(query, stored, self.indexes.catalogue, self.beam, self.impression_types, gap_ms)
+
     def run_many(self, queries: Sequence[tuple[Query, UserRecord]]) -> list[Answer]:
         """As `run` would answer each, but encoding and searching together those that it `batches`."""
         index, answers = self.indexes.tree, dict[int, Answer]()
         if index and self.batched:
-            pages, rows = {}, []
+            # The re-scorer and the loose leaves need each user encoded on the host too.
+            waiting, rows, on_host = {}, [], index.model.rescorer or len(index.searchable.tree.loose)
             for place, (query, stored) in enumerate(queries):
-                request = look_up(query, stored, index.catalogue, self.beam, self.impression_types)
+                request = self.look_up(query, stored)
                 if self.batches(query) and (user := request.inputs_for(index)):
-                    page, eligibility = pages[place] = (
-                        Page(request),
-                        index.filters.eligibility(request.filters),
-                    )
+                    page, eligibility = Page(request), index.filters.eligibility(request.filters)
+                    encoded = encode(request, self.indexes)[0] if on_host else None
+                    count = first_count(encoded, page) if encoded else page.shortlist
+                    waiting[place] = encoded, page, eligibility, count
                     rows.append(
-                        Row.of(
-                            index.searchable,
-                            place,
-                            user,
-                            eligibility,
-                            page.beam_for(page.shortlist),
-                            page.shortlist,
-                        )
+                        Row.of(index.searchable, place, user, eligibility, page.beam_for(count), count)
                     )
             for place, found in self.batched.top_k(index.searchable, rows).items():
-                page, eligibility = pages[place]
-                if len(eligibility.tree.loose) and (user := page.request.inputs_for(index)):
-                    found = with_loose_leaves(
-                        found, index.searchable.scoring(user), eligibility, page.shortlist
+                encoded, page, eligibility, count = waiting[place]
+                if encoded:
+                    found = rescore(
+                        encoded, with_loose_leaves(found, encoded.scoring, eligibility, count), eligibility
                     )
-                sections = [Section("tree", page.take(rescore(page.request, found)))]
+                sections = [Section("tree", page.take(found))]
                 if not page.room or len(found.items) == eligibility.count:
                     answers[place] = shape(page, self.indexes.version, sections, (), eligibility)
         return [answers.get(place) or self.run(*each) for place, each in enumerate(queries)]
@@ -104,6 +103,6 @@ class Pipeline:
         return replace(self, indexes=self.indexes.following(popular))
 
 
-def rescore(request: Request, found: Found) -> Found:
-    """The fourth stage. No model scores the found items again, so the search's order stands."""
-    return found
+def rescore(encoded: Encoded, found: Found, eligibility: Eligibility) -> Found:
+    """Without a re-scorer, the search's order stands."""
+    return encoded.rescoring.apply(found, encoded.scoring, eligibility) if encoded.rescoring else found

@@ -5,21 +5,28 @@ from collections.abc import Iterator
 from matchtree_core.models.arrays import Ints
 from matchtree_core.search.eligibility import Eligibility
 from matchtree_core.search.plain import Found
-from matchtree_core.search.top_k import Scoring, top_k
+from matchtree_core.search.top_k import top_k
+from matchtree_core.serving.encoding import Encoded
 from matchtree_core.serving.page import Page
+from matchtree_core.serving.rescoring import CANDIDATES
 from matchtree_core.serving.trace import Search, Trace
 
 _MOST_AT_ONCE = 16_384
 
 
+def first_count(encoded: Encoded, page: Page) -> int:
+    """How many items the first pass finds."""
+    return max(page.shortlist, CANDIDATES) if encoded.rescoring else page.shortlist
+
+
 def retrieve(
-    scoring: Scoring, eligibility: Eligibility, page: Page, trace: Trace | None = None
-) -> Iterator[Found]:
+    encoded: Encoded, eligibility: Eligibility, page: Page, trace: Trace | None = None
+) -> Iterator[tuple[Found, Eligibility]]:
     """Searches until the page, to which the caller adds what is found, is full or no item is left.
 
     Usually that takes one pass. Each further one leaves out what the page can no longer take, and goes wider.
     """
-    count = page.shortlist
+    scoring, count = encoded.scoring, first_count(encoded, page)
     while page.room:
         if len(barred := page.barred()):
             eligibility = eligibility.without(barred)
@@ -27,7 +34,7 @@ def retrieve(
         found = top_k(scoring, eligibility, page.beam_for(count), count, beams if trace else None)
         if trace:
             trace.searches.append(Search(scoring, eligibility, beams, found))
-        yield found
+        yield found, eligibility
         if len(found.items) == eligibility.count:
             return
         count = min(2 * count, _MOST_AT_ONCE)

@@ -88,9 +88,34 @@ ROWS = [
     ],
 )
 def test_splits_put_each_users_test_events_last(protocol, roles):
-    events = with_roles(log_of(ROWS), protocol, Settings())
+    events = with_roles([log_of(ROWS).lazy()], protocol, Settings())[0].collect()
     assert dict(events.group_by("role").len().iter_rows()) == roles
     assert events.select((pl.col("role") == "test").cast(int).diff().over("user_id").min()).item() == 0
+
+
+def data_of(*shards, scratch=None):
+    return training.TrainingData([log_of(rows).lazy() for rows in shards], [], scratch)
+
+
+def test_shards_are_evaluated_and_hard_cases_reported_apart(tmp_path):
+    short = [ROWS[0] | {"user_id": "short"}, ROWS[1] | {"user_id": "short"}]
+    novel = [
+        *(row | {"user_id": "early"} for row in ROWS[:3]),
+        ROWS[3] | {"user_id": "early", "item_id": "new"},
+    ]
+    data = data_of(ROWS[:200] + short + novel, ROWS[200:], scratch=tmp_path)
+    result = run.evaluate(data, Settings(epochs=1, min_tag_uses=10**6), Protocol(ks=[100]))
+    assert (result["training_events"], result["test_users"]) == (544, 22)
+    segments = result["segments"].values()
+    assert [(each["users"], each["metrics"]["sequence"]["recall@100"]) for each in segments] == [
+        (1, 1),
+        (1, 0),
+    ]
+    assert 0 < result["metrics"]["sequence"]["coverage@100"] < 1
+    assert [title for title, *_ in tables(result)][1:3] == [
+        "Histories of one or two events (users: 1)",
+        "True items with no training event (users: 1)",
+    ]
 
 
 def test_what_is_scored_never_saw_the_test_events(monkeypatch):
@@ -101,7 +126,7 @@ def test_what_is_scored_never_saw_the_test_events(monkeypatch):
 
     monkeypatch.setattr(training, "fit_tree", spy(training.fit_tree, lambda dataset: len(dataset.timeline)))
     monkeypatch.setattr(training, "fit_tags", spy(training.fit_tags, len))
-    result = run.evaluate(log_of(ROWS), [], Settings(epochs=8), Protocol("users", ks=[5]))
+    result = run.evaluate(data_of(ROWS), Settings(epochs=8), Protocol("users", ks=[5]))
 
     assert fitted == [540, 540]
     assert list(result["metrics"]) == ["sequence", "hdlpr-ns", "most popular", "own repeats", "item-kNN"]
@@ -112,8 +137,8 @@ def test_what_is_scored_never_saw_the_test_events(monkeypatch):
 
 def test_a_split_that_cannot_work_is_explained():
     with pytest.raises(NotEnoughDataError, match="no user with both"):
-        run.evaluate(log_of(ROWS[:1]), [], Settings(), Protocol())
+        run.evaluate(data_of(ROWS[:1]), Settings(), Protocol())
     with pytest.raises(NotEnoughDataError, match="no events"):
-        run.evaluate(log_of([]), [], Settings(), Protocol("calendar"))
+        run.evaluate(data_of([]), Settings(), Protocol("calendar"))
     with pytest.raises(InvalidInputError, match="ISO 8601"):
         Protocol.of("calendar", "last week", [10], 10, None)

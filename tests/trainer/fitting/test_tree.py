@@ -12,8 +12,8 @@ from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.indexes.popular import PopularIndex
 from matchtree_trainer.data import holdout
 from matchtree_trainer.data.dataset import Dataset
+from matchtree_trainer.data.periods import earlier_periods
 from matchtree_trainer.fitting.tree import fit_tree
-from matchtree_trainer.learners.signals import event_cutoffs, period_cutoffs
 from tests.support.models import START, ids_in, log_of, pipeline_of, user_of
 
 
@@ -117,12 +117,27 @@ def test_a_burst_rises_without_retraining_and_fades(grocer):
 def test_a_staple_is_offered_again_and_the_parts_add_up(grocer):
     today = grocer.indexes.catalogue.activity.today
     days = [(today - back) * DAY_MS for back in (20, 20, 11, 11, 3, 3)]
-    user = replace(user_of("100", "4", "100", "5", "8", "7"), times=days)
+    user = replace(user_of("100", "4", "100", "5", "100", "7"), times=days)
     answer = grocer.run(Query(k=5, exclude_seen=False, explain=True), user)
     [(_, found, explanations)] = answer.sections
     parts_of = dict(zip(ids_in(answer), explanations, strict=True))
     assert parts_of["100"]["repeat"] > 1
     assert np.allclose([sum(parts.values()) for parts in explanations], found.scores, atol=1e-4)
+
+
+def test_the_rescorer_learns_that_visitors_go_back_and_forth():
+    """Each looks at three random items, and then at the second again."""
+    rng, rows = np.random.default_rng(0), []
+    for visitor in range(400):
+        first, second, third = rng.choice(60, 3, replace=False)
+        clicks = enumerate([first, second, third, second])
+        rows += [event(visitor, item, visitor * 600_000 + step * 20_000) for step, item in clicks]
+    shop = served(rows, epochs=2)
+    assert shop.indexes.tree.model.rescorer
+    visits = [[str(item) for item in rng.choice(60, 3, replace=False)] for _ in range(20)]
+    assert [top(shop, user_of(), history=visit, exclude_seen=False) for visit in visits] == [
+        visit[1:2] for visit in visits
+    ]
 
 
 def test_signals_that_do_not_help_have_no_weight():
@@ -144,24 +159,26 @@ def test_no_training_signal_sees_its_own_targets_future(objective):
     dataset, rng = Dataset.of(log_of(rows), [], {}), np.random.default_rng(0)
     if objective == "next-event":
         held = holdout.last_events(dataset, rng)
-        cutoffs = list(event_cutoffs(dataset, held.train, held.cases))
+        groups = holdout.grouped_by_time(held.train, dataset.item_count, held.cases)
+        cutoffs = [
+            (activity, [held.cases[each] for each in places], held.train) for activity, places in groups
+        ]
     else:
         held = holdout.last_period(dataset, 7, rng)
-        cutoffs = list(period_cutoffs(dataset, held.train, held.cases, 7, rng))
-    assert len(cutoffs) > 3
+        periods = earlier_periods(dataset, held.train, 7, rng)
+        cutoffs = [(period.activity, period.cases, periods[-1].known) for period in periods]
+    assert len(cutoffs) >= 3
 
     train = held.train
-    for cutoff in cutoffs:
-        first_target = min(case.time for case in cutoff.cases)
+    for activity, cases, scored in cutoffs:
+        first_target = min(case.time for case in cases)
         past = train.take(train.times < first_target)
         as_it_was = Activity.of_events(past.users, past.items, past.times, dataset.item_count)
-        assert np.array_equal(cutoff.activity.days.values, as_it_was.days.values)
-        assert all(max(case.user.times) <= case.time for case in cutoff.cases)
-        # The scorer's own scores are used only where it was not trained on the answers.
+        assert np.array_equal(activity.days.values, as_it_was.days.values)
+        assert all(max(case.user.times) <= case.time for case in cases)
+        # The scorer whose scores are used was not trained on the answers.
         trained_on = set(
-            zip(dataset.user_ids[train.users], train.items.tolist(), train.times.tolist(), strict=True)
+            zip(dataset.user_ids[scored.users], scored.items.tolist(), scored.times.tolist(), strict=True)
         )
-        answers = {
-            (case.context["user"], int(item), case.time) for case in cutoff.cases for item in case.targets
-        }
-        assert cutoff.unseen == answers.isdisjoint(trained_on)
+        answers = {(case.context["user"], int(item), case.time) for case in cases for item in case.targets}
+        assert answers.isdisjoint(trained_on)

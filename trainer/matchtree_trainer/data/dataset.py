@@ -22,6 +22,7 @@ from matchtree_trainer.data.timeline import Timeline
 _TYPES_KEPT = 64
 _CONTEXT_TOKENS_KEPT = 1024
 _MIN_CONTEXT_USES = 5
+_LARGEST_QUANTITY = 100
 
 
 @dataclass(frozen=True)
@@ -107,13 +108,16 @@ def _timeline(
     vocabularies: Vocabularies,
     type_weights: Mapping[str, float],
 ) -> Timeline:
+    amounts = 1 + events["quantity"].fill_null(1).clip(1, _LARGEST_QUANTITY).log10()
     timeline = Timeline(
         users=events["user_id"].rank("dense").to_numpy().astype(np.int64) - 1,
         items=indices_of(events["item_id"], vocabularies.items),
         types=indices_of(events["type"], vocabularies.types),
         times=events["timestamp"].to_numpy(),
         contexts=context_rows,
-        weights=events["type"].replace_strict(type_weights, default=1.0).cast(pl.Float32).to_numpy(),
+        weights=(events["type"].replace_strict(type_weights, default=1.0) * amounts)
+        .cast(pl.Float32)
+        .to_numpy(),
         fresh=events["fresh"].to_numpy() if "fresh" in events.columns else np.ones(len(events), bool),
         rows=np.arange(len(events)),
         context_tokens=context_table(vocabularies.contexts, contexts),

@@ -11,10 +11,13 @@ from matchtree_core.models.signals.activity import Activity
 from matchtree_core.schema.queries import Query
 from matchtree_core.schema.records import DAY_MS, UserRecord
 from matchtree_trainer.data.dataset import Dataset
+from matchtree_trainer.data.objective import RARE_REPEATS
 from matchtree_trainer.data.timeline import Timeline
 
 MAX_CASES = 8000
-_RARE_REPEATS = 0.05
+MAX_VISIT_CASES = 16_000
+_ONE_VISIT_SHARE = 0.9
+_LONGEST_VISIT = 50
 _MOST_HELD = 0.3
 _MOMENTS = 24
 
@@ -73,7 +76,45 @@ def last_events(dataset: Dataset, rng: np.random.Generator, *, only_fresh: bool 
     held_from = np.full(len(timeline), len(timeline))
     held_from[timeline.users[last]] = last
     held = np.arange(len(timeline)) >= held_from[timeline.users]
-    return _holdout(dataset, held, lambda shard: np.zeros(len(shard), bool), rng)
+    return _holdout(dataset, held, _none_held, rng)
+
+
+def mostly_visitors(timeline: Timeline) -> bool:
+    """Whether nearly all users came on one occasion only."""
+    lasts = np.flatnonzero(np.diff(timeline.users, append=-1))
+    return bool(
+        (timeline.times[lasts] - timeline.times[timeline.starts[lasts]] < DAY_MS).mean() >= _ONE_VISIT_SHARE
+    )
+
+
+def newest_visitors(dataset: Dataset, rng: np.random.Generator, *, only_fresh: bool = False) -> Holdout:
+    """The users who came last, whole. Each of their events is asked of those before it, as a site would."""
+    timeline = dataset.timeline
+    asked = timeline.targets & (np.arange(len(timeline)) - timeline.starts < _LONGEST_VISIT)
+    firsts = distinct(timeline.starts[asked])
+    firsts = firsts[timeline.fresh[firsts]] if only_fresh else firsts
+    users = timeline.users[firsts[np.argsort(-timeline.times[firsts], kind="stable")]]
+    most = min(MAX_VISIT_CASES, _MOST_HELD * asked.sum())
+    users = rng.permutation(users[np.bincount(timeline.users, asked)[users].cumsum() <= most])
+    cases = []
+    for user, whole in zip(users, dataset.histories(timeline, users), strict=True):
+        first, end = timeline.users.searchsorted([user, user + 1])
+        for row in (first + np.flatnonzero(asked[first:end])).tolist():
+            if (known := len(whole.times) - (end - row)) > 0:  # Serving keeps a long history's end only.
+                target = slice(row, row + 1)
+                answer = timeline.items[target], timeline.weights[target], bool(timeline.fresh[row])
+                cases.append(Case(_first(whole, known), whole.contexts[known], whole.times[known], *answer))
+    held = np.isin(timeline.users, users)
+    return Holdout(timeline.take(~held), held, cases, repeats_are_rare(timeline), _none_held)
+
+
+def _first(user: UserRecord, count: int) -> UserRecord:
+    columns = "item_ids", "types", "times", "contexts", "quantities"
+    return replace(user, **{name: getattr(user, name)[:count] for name in columns})
+
+
+def _none_held(shard: Timeline) -> Mask:
+    return np.zeros(len(shard), bool)
 
 
 def last_period(
@@ -111,7 +152,9 @@ def cases_of(
     return cases
 
 
-def moments(past: Timeline, item_count: int, cases: Sequence[Case]) -> Iterator[tuple[Activity, list[int]]]:
+def grouped_by_time(
+    past: Timeline, item_count: int, cases: Sequence[Case]
+) -> Iterator[tuple[Activity, list[int]]]:
     """Groups the cases' positions by time, each group with the activity from before its first case."""
     order = np.argsort([case.time for case in cases], kind="stable")
     for positions in np.array_split(order, min(_MOMENTS, len(order))):
@@ -120,7 +163,7 @@ def moments(past: Timeline, item_count: int, cases: Sequence[Case]) -> Iterator[
 
 def repeats_are_rare(timeline: Timeline) -> bool:
     pairs = timeline.users * (timeline.items.max() + 1) + timeline.items
-    return len(distinct(pairs)) > (1 - _RARE_REPEATS) * len(pairs)
+    return len(distinct(pairs)) > (1 - RARE_REPEATS) * len(pairs)
 
 
 def _holdout(

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file, save
 
 from matchtree_core.models.arrays import Floats, Ints, Mask
 from matchtree_core.models.signals.activity import Activity
+from matchtree_core.schema.records import VISIT_GAP_MS
 
 _COLUMNS = ("users", "items", "types", "times", "contexts", "weights", "fresh", "rows")
 
@@ -52,6 +53,16 @@ class Timeline:
     def targets(self) -> Mask:
         """The events that have a weight and a predecessor."""
         return (self.weights > 0) & (self.starts < np.arange(len(self)))
+
+    @cached_property
+    def usual_gap_ms(self) -> int:
+        """Between two events of one visit."""
+        gaps = np.diff(self.times)[np.diff(self.users) == 0]
+        return int(np.median(gaps[gaps <= VISIT_GAP_MS])) if (gaps <= VISIT_GAP_MS).any() else 0
+
+    def before(self, time: int) -> "Timeline":
+        """Of all shards."""
+        return self.take(self.times < time).with_rest(lambda shard: shard.take(shard.times < time))
 
     def stored(self, path: Path) -> Callable[[], "Timeline"]:
         path.write_bytes(save({name: getattr(self, name) for name in (*_COLUMNS, "context_tokens")}))

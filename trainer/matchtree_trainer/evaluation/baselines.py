@@ -1,7 +1,7 @@
 """What a model has to beat. Each takes a history's items (T,), oldest first, and scores all items (N,)."""
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from matchtree_core.models.arrays import Floats, Ints
 from matchtree_trainer.data.timeline import Timeline
@@ -23,17 +23,26 @@ class ItemKnn:
     """Cosine between items' sets of users, summed over the recent history. Popularity breaks ties."""
 
     def __init__(self, timeline: Timeline, item_count: int) -> None:
-        shape = item_count, int(timeline.users.max()) + 1
-        users = csr_array((np.ones(len(timeline)), (timeline.items, timeline.users)), shape)
+        users = hstack([_users_by_item(shard, item_count) for shard in timeline.shards()], format="csr")
         counts = np.diff(users.indptr)
-        users.data = np.repeat(1 / np.sqrt(np.maximum(counts, 1)), counts)
+        users.data = np.repeat(1 / np.sqrt(np.maximum(counts, 1), dtype=np.float32), counts)
         self._users, self._items = users, users.T.tocsr()
         self._tie_break = 1e-9 * counts / counts.max()
 
     def __call__(self, history: Ints) -> Floats:
         recent = history[::-1][:_HISTORY_READ]
         weights = csr_array(
-            (_DECAY ** np.arange(len(recent)), recent, [0, len(recent)]), (1, len(self._tie_break))
+            (
+                _DECAY ** np.arange(len(recent), dtype=np.float32),
+                recent.astype(np.int32),
+                np.array([0, len(recent)], np.int32),
+            ),
+            (1, len(self._tie_break)),
         )
         scores: Floats = (weights @ self._users @ self._items).toarray()[0] + self._tie_break
         return scores
+
+
+def _users_by_item(shard: Timeline, item_count: int) -> csr_array:
+    cells = shard.items.astype(np.int32), shard.users.astype(np.int32)
+    return csr_array((np.ones(len(shard), bool), cells), (item_count, int(shard.users.max(initial=0)) + 1))

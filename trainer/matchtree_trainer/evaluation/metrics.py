@@ -8,6 +8,9 @@ import numpy as np
 
 from matchtree_core.models.arrays import Floats, Ints, Mask
 
+SHORT_HISTORY = 2
+"""Events, at most."""
+
 
 @dataclass(frozen=True)
 class Hits:

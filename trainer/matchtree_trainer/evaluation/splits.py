@@ -52,8 +52,12 @@ class Protocol:
         return cls(split, moment, sorted(set(ks)), users, exclude_seen)
 
 
-def with_roles(events: pl.DataFrame, protocol: Protocol, settings: Settings) -> pl.DataFrame:
-    """Adds the column `role`: `train`, `test`, or `revealed` for events that only serving sees."""
+def with_roles(shards: Sequence[pl.LazyFrame], protocol: Protocol, settings: Settings) -> list[pl.LazyFrame]:
+    """Adds the column `role`: `train`, `test`, or `revealed` for events that only serving sees.
+
+    The default cut and the held-out users come from the first shard.
+    """
+    events = shards[0].collect()
     place, length = pl.col("timestamp").rank("ordinal").over("user_id"), pl.len().over("user_id")
     revealed = pl.lit(False)
     if protocol.split == "last-event":
@@ -69,7 +73,7 @@ def with_roles(events: pl.DataFrame, protocol: Protocol, settings: Settings) -> 
     role = (
         pl.when(test).then(pl.lit("test")).when(revealed).then(pl.lit("revealed")).otherwise(pl.lit("train"))
     )
-    return events.with_columns(role=role)
+    return [shard.with_columns(role=role) for shard in shards]
 
 
 def _last_period_start(events: pl.DataFrame, days: int) -> int:

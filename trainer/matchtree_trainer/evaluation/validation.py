@@ -1,6 +1,6 @@
 """Asks held-out cases of a model, through the very pipeline that serves."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from matchtree_core.serving.indexes import Indexes
 from matchtree_core.serving.indexes.catalogue import Catalogue
 from matchtree_core.serving.indexes.popular import PopularIndex
 from matchtree_core.serving.pipeline import Pipeline
-from matchtree_trainer.data.holdout import Case, moments
+from matchtree_trainer.data.holdout import Case, grouped_by_time
 from matchtree_trainer.data.timeline import Timeline
 from matchtree_trainer.evaluation.metrics import Hits
 
@@ -51,13 +51,23 @@ class Validation:
     past: Timeline | None = None
     """With it, each case meets the popularity of its own time, and not that of the log's end."""
 
+    @cached_property
+    def query(self) -> Query:
+        return Query(k=K, exclude_seen=self.exclude_seen)
+
+    def pipelines(self, model: TreeModel | None) -> Iterator[tuple[int, Pipeline]]:
+        """Each case's place, with the pipeline that answers it."""
+        pipeline = Pipeline(Indexes.of(self.moments[0][0], Version(model)), self.beam)
+        for popular, positions in self.moments:
+            pipeline = pipeline.following(popular)
+            yield from ((place, pipeline) for place in positions)
+
     def lists(self, model: TreeModel | None) -> list[Ints]:
         """With no model, the lists are those of "most popular"."""
-        query, lists = Query(k=K, exclude_seen=self.exclude_seen), dict[int, Ints]()
-        pipeline = Pipeline(Indexes.of(self._moments[0][0], Version(model)), self.beam)
-        for popular, positions in self._moments:
-            pipeline = pipeline.following(popular)
-            lists |= {place: pipeline.run(*self.cases[place].asking(query)).items for place in positions}
+        asked = self.pipelines(model)
+        lists = {
+            place: pipeline.run(*self.cases[place].asking(self.query)).items for place, pipeline in asked
+        }
         return [lists[place] for place in range(len(self.cases))]
 
     def outcome(self, model: TreeModel | None) -> Outcome:
@@ -66,11 +76,12 @@ class Validation:
         return Outcome(hits, weights / weights.mean())
 
     @cached_property
-    def _moments(self) -> list[tuple[PopularIndex, Sequence[int]]]:
+    def moments(self) -> list[tuple[PopularIndex, Sequence[int]]]:
+        """Groups of the cases' places, each with the popularity that it meets."""
         popular = PopularIndex.of(self.catalogue)
         if self.past is None:
             return [(popular, range(len(self.cases)))]
         return [
             (PopularIndex.of(replace(self.catalogue, activity=activity), popular), positions)
-            for activity, positions in moments(self.past, self.catalogue.size, self.cases)
+            for activity, positions in grouped_by_time(self.past, self.catalogue.size, self.cases)
         ]

@@ -14,10 +14,9 @@ from matchtree_core.models.signals.user_stats import CATEGORY_FEATURES
 from matchtree_core.models.tree_model import TreeModel
 from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.indexes.tree import TreeIndex
-from matchtree_trainer.data.dataset import Dataset
-from matchtree_trainer.data.holdout import Case, Holdout
 from matchtree_trainer.evaluation.validation import Validation
-from matchtree_trainer.learners.signals import Batch, batches, event_cutoffs, period_cutoffs
+from matchtree_trainer.fitting.held_out import HeldOut
+from matchtree_trainer.learners.signals import Batch, Cutoff, batches
 
 _PASSES = 6
 _MIN_STEPS = 400
@@ -26,20 +25,15 @@ _TREND_FADE_DAYS = (None, 30.0)
 
 
 def fit_signals(
-    model: TreeModel,
-    dataset: Dataset,
-    held: Holdout,
-    cases: Sequence[Case],
-    checks: Validation,
-    settings: Settings,
-    earlier: SignalWeights | None = None,
+    model: TreeModel, held: HeldOut, settings: Settings, earlier: SignalWeights | None
 ) -> SignalWeights | None:
-    """Learns from `cases` and decides on `checks`, where `earlier` weights may win. None if none help."""
-    rng = np.random.default_rng(settings.seed)
-    if settings.objective == "next-period":
-        cutoffs = period_cutoffs(dataset, held.train, cases, settings.period_days, rng)
-    else:
-        cutoffs = event_cutoffs(dataset, held.train, cases)
+    """The `earlier` weights may win. None if none help."""
+    rng, checks = np.random.default_rng(settings.seed), held.checks
+    cutoffs = [Cutoff(period.activity, period.cases, unseen=False) for period in held.periods]
+    for popular, places in held.examples.moments:
+        cutoffs.append(
+            Cutoff(popular.catalogue.activity, [held.examples.cases[place] for place in places], unseen=True)
+        )
     index, activity = TreeIndex.of(model, checks.catalogue), checks.catalogue.activity
     examples = [batch for cutoff in cutoffs for batch in batches(cutoff, index, rng)]
 

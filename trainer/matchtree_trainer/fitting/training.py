@@ -19,6 +19,7 @@ from matchtree_core.schema.settings import Settings
 from matchtree_core.storage.eventlog.log import arrived_after
 from matchtree_trainer import parallel
 from matchtree_trainer.data.dataset import Dataset
+from matchtree_trainer.data.objective import choose_objective
 from matchtree_trainer.data.preparation import prepared
 from matchtree_trainer.data.shards import tag_sample
 from matchtree_trainer.fitting.cooccurrence import count_cooccurrence
@@ -26,9 +27,6 @@ from matchtree_trainer.fitting.tags import TagFit, fit_tags
 from matchtree_trainer.fitting.tree import MAX_UNJUDGED_STARTS, TreeFit, fit_tree
 from matchtree_trainer.fitting.workers import assisted
 from matchtree_trainer.reporting import Reporter
-
-_BASKET_SHARE = 0.5
-_BASKET_SIZE = 4
 
 
 @dataclass(frozen=True)
@@ -91,17 +89,16 @@ def train_models(
 def _train_tree(
     data: TrainingData, settings: Settings, reporter: Reporter, start: TreeModel | None
 ) -> TreeFit:
-    samples = (shard.select("user_id", "timestamp").collect() for shard in data.shards)
-    if (times := next(filter(len, samples), None)) is None:
+    filled = (shard for shard in data.shards if shard.select(pl.len()).collect().item())
+    if (sample := next(filled, None)) is None:
         parallel.broadcast(None)  # Stops the other workers.
         raise NotEnoughDataError(
             "There are no events yet that show interest. Post some to /v1/events, then train again."
         )
-    if settings.objective == "next-event" and looks_like_baskets(times):
-        reporter.note(
-            "This log looks like baskets: most events share their user and time with several others. "
-            "If the order inside one means nothing, `--objective next-period` should do better."
-        )
+    if settings.objective == "auto":
+        objective, reason = choose_objective(sample)
+        settings = settings.model_copy(update={"objective": objective})
+        reporter.note(f"The objective is {objective}: {reason}.")
     types = {name for shard in data.shards for name in shard.select("type").unique().collect()["type"]}
     for name in sorted(settings.type_weights.keys() - types):
         reporter.note(f"No event has the type {name!r}, so its weight does nothing.")
@@ -119,8 +116,3 @@ def _train_tree(
             "held-out users to weigh them, or the preset has none."
         )
     return fit
-
-
-def looks_like_baskets(events: pl.DataFrame) -> bool:
-    in_basket = pl.len().over("user_id", "timestamp") >= _BASKET_SIZE
-    return bool(events.select(in_basket.mean()).item() > _BASKET_SHARE)

@@ -4,14 +4,18 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
-from matchtree_core.models.arrays import Floats, Ints
-from matchtree_core.models.text.content import FIELD_WEIGHTS, Content, ContentModel, Tokens
+from matchtree_core.models.arrays import Floats, Ints, distinct
+from matchtree_core.models.text.content import FIELD_WEIGHTS, Content, ContentModel, Tokens, texts_of
+from matchtree_core.models.text.pretrained import embedded
+from matchtree_core.schema.settings import Settings
 from matchtree_trainer.learners.row_table import RowTable
 
 _INITIAL_SPREAD = 0.02
-_ID_DROPOUT = 0.4
-_HALVING_USES = 20
+_ID_DROPOUT = 0.8
+_HALVING_USES = 40
 """An item with this many events has its id dropped half as often: content says little of a best seller."""
+_TOKEN_RATE = 0.6
+"""Of the ids' learning rate."""
 _TITLE_ALONE = 0.3
 """Of the items that lose their id, the share that keeps nothing but its title."""
 
@@ -22,8 +26,15 @@ class ItemTable:
     Training often drops the id's, so that content alone gives a usable row.
     """
 
-    def __init__(self, content: Content, uses: Ints, width: int, device: str) -> None:
-        self._tokens = Tokens.of(content)
+    def __init__(self, content: Content, uses: Ints, width: int, settings: Settings) -> None:
+        self._tokens, self._encoder, device = Tokens.of(content), settings.text_encoder, settings.device
+        texts = (
+            embedded(self._encoder, texts_of(content))
+            if self._encoder
+            else np.empty((len(uses), 0), np.float32)
+        )
+        self._texts = torch.as_tensor(texts, device=device)  # (N, E)
+        self._projection = RowTable(torch.zeros(texts.shape[1], width + 1, device=device))
         self._titles = self._tokens.bags(content, ["title"])
         self._others = self._tokens.bags(content, [name for name in FIELD_WEIGHTS if name != "title"])
         self._titled = np.diff(self._titles.indptr) > 0
@@ -38,18 +49,22 @@ class ItemTable:
     def gather(self, items: Ints, rng: np.random.Generator) -> Tensor:
         """(M, D + 1), gathering gradients until `step`."""
         rows, places = self._own.gather(items)
+        items = distinct(items)
         if len(self._shared.weights):
-            items = np.unique(items)
-            draws = rng.random(len(items)) / np.maximum(self._dropout[items], 1e-9)
+            draws = rng.random(len(items)) / np.maximum(self._dropout[items], 1e-9)  # Below 1 drops the id.
             others = self._others[items]
             others.data *= ((draws >= _TITLE_ALONE) | ~self._titled[items]).repeat(np.diff(others.indptr))
             rows = rows * torch.as_tensor(draws >= 1, device=rows.device)[:, None]
             rows = rows + self._summed(self._titles[items] + others)
+        if self._encoder:
+            projection, _ = self._projection.gather(np.arange(len(self._projection.weights)))
+            rows = rows + self._texts[torch.as_tensor(items, device=rows.device)] @ projection
         return rows.index_select(0, places)
 
     def step(self, rate: float, decay: float) -> None:
         self._own.step(rate, decay)
-        self._shared.step(rate, decay)
+        self._shared.step(rate * _TOKEN_RATE, decay)
+        self._projection.step(rate * _TOKEN_RATE, decay)
 
     def folded(self) -> Floats:
         """(N, D + 1)"""
@@ -57,15 +72,18 @@ class ItemTable:
         return rows
 
     def content(self) -> ContentModel | None:
-        vectors = self._shared.weights.cpu().numpy().copy()
-        return ContentModel(self._tokens, vectors) if len(vectors) else None
+        vectors = torch.cat([self._shared.weights, self._projection.weights]).cpu().numpy()
+        return ContentModel(self._tokens, vectors, self._encoder) if len(vectors) else None
 
     def start_from(self, sources: Ints, rows: Floats, content: ContentModel | None) -> bool:
         """Takes each item's row from an earlier model, where `sources` is not -1, and each token's.
 
-        False if that model read no content, since a short training could not make up for it.
+        False if that model read no content or had another encoder: a short training cannot make up for it.
         """
+        if (content and content.text_encoder) != self._encoder:
+            return False
         if content:
+            self._projection.weights.copy_(torch.tensor(content.vectors[len(content.tokens.idf) :]))
             earlier = content.tokens.vocabulary.indices(self._tokens.vocabulary.ids)
             known = np.flatnonzero(earlier >= 0)
             self._shared.weights[known] = torch.from_numpy(content.vectors[earlier[known]]).to(
@@ -80,7 +98,7 @@ class ItemTable:
 
     def _content_rows(self) -> Floats:
         rows: Floats = (self._titles + self._others) @ self._shared.weights.cpu().numpy()
-        return rows
+        return rows + (self._texts @ self._projection.weights).cpu().numpy() if self._encoder else rows
 
     def _summed(self, bags: csr_array) -> Tensor:
         vectors, tokens = self._shared.gather(bags.indices.astype(np.int64))

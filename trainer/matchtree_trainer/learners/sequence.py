@@ -42,6 +42,8 @@ _CONTEXT_RATE = 10
 
 
 class SequenceLearner(Learner[Packed]):
+    rescored = True
+
     def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
         super().__init__(dataset, settings, rng)
         self.plan = Plan(
@@ -63,7 +65,7 @@ class SequenceLearner(Learner[Packed]):
         groups = [{"params": others}, {"params": [contexts]}]
         self.optimiser = torch.optim.AdamW(groups, weight_decay=_DECAY, fused=True)
         content = content_of(dataset.catalogue, np.arange(dataset.item_count))
-        self.items = ItemTable(content, dataset.timeline.uses(dataset.item_count), _WIDTH, settings.device)
+        self.items = ItemTable(content, dataset.timeline.uses(dataset.item_count), _WIDTH, settings)
 
     def start_from(self, model: TreeModel) -> bool:
         scorer, now = model.scorer, self.dataset.vocabularies

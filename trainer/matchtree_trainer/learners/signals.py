@@ -14,12 +14,8 @@ from matchtree_core.models.signals.user_stats import CATEGORY_FEATURES
 from matchtree_core.schema.records import DAY_MS
 from matchtree_core.search.terms import category_shares
 from matchtree_core.serving.indexes.tree import TreeIndex
-from matchtree_trainer.data.dataset import Dataset
-from matchtree_trainer.data.holdout import Case, cases_of, moments
-from matchtree_trainer.data.timeline import Timeline
+from matchtree_trainer.data.holdout import Case
 
-_EARLIER_PERIODS = 6
-_CASES_PER_PERIOD = 4000
 _BATCH_SIZE = 48
 _SAMPLED_ITEMS = 512
 
@@ -47,34 +43,6 @@ class Batch(NamedTuple):
     own_centred_scores: Tensor  # (R,)
     own_categories: Tensor  # (R, F)
     own_labels: Tensor  # (R,)
-
-
-def event_cutoffs(dataset: Dataset, train: Timeline, cases: Sequence[Case]) -> Iterator[Cutoff]:
-    """Held-out events lie all through the log, so there is a cutoff before each group of them."""
-    for activity, positions in moments(train, dataset.item_count, cases):
-        yield Cutoff(activity, [cases[position] for position in positions], unseen=True)
-
-
-def period_cutoffs(
-    dataset: Dataset, train: Timeline, cases: Sequence[Case], days: int, rng: np.random.Generator
-) -> Iterator[Cutoff]:
-    """The held-out period, and those before it: the weights would overfit a single period."""
-    end = min(case.time for case in cases)
-    yield Cutoff(train.activity(dataset.item_count, end), cases, unseen=True)
-    for _ in range(_EARLIER_PERIODS):
-        start = end - days * DAY_MS
-        known, future = (
-            train.take(train.times < start),
-            train.take((train.times >= start) & (train.times < end)),
-        )
-        if len(known) < 3 * len(future):
-            break
-        yield Cutoff(
-            train.activity(dataset.item_count, start),
-            cases_of(dataset, known, future, rng, _CASES_PER_PERIOD),
-            False,
-        )
-        end = start
 
 
 def batches(cutoff: Cutoff, index: TreeIndex, rng: np.random.Generator) -> Iterator[Batch]:

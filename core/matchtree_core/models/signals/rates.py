@@ -5,7 +5,9 @@ An item's log rate is `scale * scorer + trend + category`. An item that the user
 learnt in training for the popularity that the item has now.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -31,6 +33,16 @@ class _WideAndDeep(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         # The network saturates, so a burst beyond anything seen in training follows the linear term.
         return torch.tanh(self.hidden(features / 2 - 1)) @ self.output + features @ self.linear + self.bias
+
+    def on_arrays(self) -> Callable[[Floats], Floats]:
+        """The same in numpy. For one user's few items, torch would spend most of its time on dispatch."""
+        weights = weights_of(self)
+        first, shift = (
+            weights["hidden.weight"].T / 2,
+            weights["hidden.bias"] - weights["hidden.weight"].sum(axis=1),
+        )
+        output, linear, bias = (weights[name] for name in ("output", "linear", "bias"))
+        return lambda features: np.tanh(features @ first + shift) @ output + features @ linear + bias
 
 
 class Rates(nn.Module):
@@ -73,7 +85,14 @@ class SignalWeights:
     def arrays(self) -> Arrays:
         return prefixed("rates.", weights_of(self.rates)) | {"usage": self.usage}
 
+    @cached_property
+    def repeat_lift(self) -> Callable[[Floats], Floats]:
+        """`Rates.repeat_lift`, of its inputs side by side (M, F)."""
+        return self.rates.repeat.on_arrays()
+
     def trend_share(self, last_active_day: int) -> float:
-        if not self.trend_fade_days:
-            return float(self.trend_fade_days is None)
-        return 1 / (1 + max(self.trained_day - last_active_day, 0) / self.trend_fade_days)
+        return trend_share(self.trained_day - last_active_day, self.trend_fade_days)
+
+
+def trend_share(days_absent: int, fade_days: float | None) -> float:
+    return 1 / (1 + max(days_absent, 0) / fade_days) if fade_days else float(fade_days is None)

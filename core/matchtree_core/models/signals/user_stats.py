@@ -14,7 +14,10 @@ _HALF_LIVES = np.array([1.0, 14.0, 90.0], np.float32)
 _TYPES_COUNTED = 4
 
 CATEGORY_FEATURES = len(_HALF_LIVES)
-OWN_FEATURES = len(_HALF_LIVES) + _TYPES_COUNTED + 7
+_COUNTS = len(_HALF_LIVES) + _TYPES_COUNTED
+OWN_FEATURES = _COUNTS + 7
+"""After the counts: the item's last and first ages, and sessions since; the user's items, repeats, sessions
+and idle days."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class UserStats:
     items: Ints  # (T,)
     types: Ints  # (T,) the model's indices, which run from the commonest type down
     times: Ints  # (T,)
+    quantities: Floats  # (T,)
     calendar: Calendar
 
     def by_category(self, categories: Ints) -> tuple[Ints, Floats]:
@@ -34,27 +38,19 @@ class UserStats:
 
     def by_item(self) -> tuple[Ints, Floats]:
         """The user's items (M,), ascending, and their features (M, OWN_FEATURES)."""
-        own, first, owner = np.unique(self.items, return_index=True, return_inverse=True)
-        last = np.zeros(len(own), np.int64)
-        np.maximum.at(last, owner, np.arange(len(owner)))
-        per_event = np.hstack([self._decay, self.types[:, None] == np.arange(_TYPES_COUNTED)])
-        counts = np.zeros((len(own), per_event.shape[1]), np.float32)
-        np.add.at(counts, owner, per_event)
-        # Events that share a time are one session, whatever their order.
-        session = np.cumsum(np.diff(self.times, prepend=self.times[0]) > 0)
-        idle = self._days_ago[-1]
-        per_item = np.stack([self._ages[last], self._ages[first], session[-1] - session[last]], axis=1)
-        per_user = np.tile([len(own), len(owner) - len(own), session[-1], idle], (len(own), 1))
-        return own, np.log1p(np.hstack([counts, per_item, per_user], dtype=np.float32, casting="unsafe"))
+        order = self.items.argsort(kind="stable")
+        own, sums = _summed_by_item(order, self.items, self.types, self.times, self._ages, self._decay)
+        sums[:, -1] = self.days_ago[-1]
+        return own, np.log1p(sums)
 
     @cached_property
-    def _days_ago(self) -> Floats:
+    def days_ago(self) -> Floats:
         return np.maximum(self.calendar.ages(self.times / DAY_MS) + 1, 0)
 
     @cached_property
     def _ages(self) -> Floats:
         """In days, from the user's newest event, so that the counts outlast an absence."""
-        ages: Floats = np.maximum(self._days_ago - self._days_ago[-1], 0).astype(np.float32)
+        ages: Floats = np.maximum(self.days_ago - self.days_ago[-1], 0).astype(np.float32)
         return ages
 
     @cached_property
@@ -78,4 +74,29 @@ def _summed_by_category(categories: Ints, values: Floats) -> tuple[Ints, Floats]
                 count += 1
             for feature in range(values.shape[1]):
                 sums[places[category], feature] += values[event, feature]
+    return own[:count], sums[:count]
+
+
+@interruptible
+@compiled
+def _summed_by_item(
+    order: Ints, items: Ints, types: Ints, times: Ints, ages: Floats, decay: Floats
+) -> tuple[Ints, Floats]:
+    """`order` sorts the events by item. The last feature is left at zero."""
+    sessions = np.zeros(len(items), np.int64)  # Events that share a time are one, whatever their order.
+    for event in range(1, len(items)):
+        sessions[event] = sessions[event - 1] + (times[event] > times[event - 1])
+    own, sums, count = np.empty(len(items), np.int64), np.zeros((len(items), OWN_FEATURES), np.float32), 0
+    for event in order:
+        if not count or own[count - 1] != items[event]:
+            own[count], sums[count, _COUNTS + 1] = items[event], ages[event]
+            count += 1
+        for half_life in range(len(_HALF_LIVES)):
+            sums[count - 1, half_life] += decay[event, half_life]
+        if 0 <= types[event] < _TYPES_COUNTED:
+            sums[count - 1, len(_HALF_LIVES) + types[event]] += 1
+        sums[count - 1, _COUNTS], sums[count - 1, _COUNTS + 2] = ages[event], sessions[-1] - sessions[event]
+    for row in range(count):
+        sums[row, _COUNTS + 3], sums[row, _COUNTS + 4] = count, len(items) - count
+        sums[row, _COUNTS + 5] = sessions[-1]
     return own[:count], sums[:count]

@@ -9,6 +9,8 @@ from scipy.sparse import csr_array
 
 from matchtree_core.models.arrays import Arrays, Floats, Ragged, prefixed, under
 from matchtree_core.models.packed_vocabulary import PackedVocabulary, packed
+from matchtree_core.models.text.pretrained import embedded
+from matchtree_core.models.text.words import is_unspaced
 from matchtree_core.models.vocabulary import Vocabulary
 
 FIELD_WEIGHTS = {
@@ -34,6 +36,11 @@ class Field(NamedTuple):
 
 
 Content = Mapping[str, Field]
+
+
+def query_content(words: Sequence[str]) -> Content:
+    """Some words as one item's title."""
+    return {"title": Field(words, Ragged.of([range(len(words))]))}
 
 
 @dataclass(frozen=True)
@@ -75,23 +82,39 @@ class Tokens:
 class ContentModel:
     tokens: Tokens
     vectors: Floats
-    """(V, D + 1). The last column is a bias."""
+    """(V, D + 1). The last column is a bias. With an encoder, E more rows project its vectors."""
+    text_encoder: str | None = None
 
     @classmethod
     def restore(cls, config: dict[str, Any], arrays: Arrays) -> Self:
-        return cls(Tokens(PackedVocabulary(under("tokens.", arrays)), arrays["idf"]), arrays["vectors"])
+        return cls(
+            Tokens(PackedVocabulary(under("tokens.", arrays)), arrays["idf"]), arrays["vectors"], **config
+        )
 
     def config(self) -> dict[str, Any]:
-        return {"text_encoder": None}
+        return {"text_encoder": self.text_encoder}
 
     def arrays(self) -> Arrays:
         own = {"idf": self.tokens.idf, "vectors": self.vectors}
         return own | prefixed("tokens.", packed(self.tokens.vocabulary))
 
     def rows(self, content: Content) -> Floats:
-        """(M, D + 1). An item with no known token gets zeros."""
-        rows: Floats = self.tokens.bags(content) @ self.vectors
+        """(M, D + 1). An item of which it knows nothing gets zeros."""
+        count = len(self.tokens.idf)
+        rows: Floats = self.tokens.bags(content) @ self.vectors[:count]
+        if self.text_encoder:
+            rows += embedded(self.text_encoder, texts_of(content)) @ self.vectors[count:]
         return rows
+
+
+def texts_of(content: Content) -> list[str]:
+    """Each item's words, as a text again."""
+    fields = [content[name] for name in _WORD_FIELDS if name in content]
+    words = (
+        (names[word] for names, rows in fields for word in rows[item].tolist())
+        for item in range(len(content["title"].rows))
+    )
+    return [" ".join(word for word in each if len(word) == 1 or not is_unspaced(word)) for each in words]
 
 
 def _token(field: str, name: str) -> str:

@@ -29,5 +29,9 @@ def words_of(text: str) -> list[str]:
     return list(dict.fromkeys(word[:_LONGEST_WORD] for word in words))
 
 
+def is_unspaced(word: str) -> bool:
+    return bool((run := _RUNS.match(word)) and run[1])
+
+
 def first_words(description: str) -> list[str]:
     return list(islice(words_of(description[: 12 * DESCRIPTION_WORDS]), DESCRIPTION_WORDS))

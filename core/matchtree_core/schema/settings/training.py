@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 ScorerName = Literal["sequence", "attention-dnn", "dnn", "product-dnn", "hierarchical-softmax"]
-Objective = Literal["next-event", "next-period"]
+Objective = Literal["auto", "next-event", "next-period"]
 Preset = Literal["best", "paper"]
 TagModelName = Literal["dspr", "hdlpr", "hdlpr-ns"]
 TreeKind = Literal["learnt", "category", "random"]
@@ -13,7 +13,9 @@ Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 class TrainingSettings(BaseModel):
     scorer: ScorerName = Field("sequence", description="The network that scores the tree's nodes.")
     objective: Objective = Field(
-        "next-event", description="Predict each user's next event, or all that they do in the next period."
+        "auto",
+        description="Predict each user's next event, or all that they do in the next period. "
+        "`auto` picks from the log.",
     )
     period_days: int = Field(7, ge=1, le=365, description="Length of the period for `next-period`.")
     type_weights: dict[str, Weight] = Field(
@@ -23,6 +25,15 @@ class TrainingSettings(BaseModel):
     )
     live_signals: bool = Field(
         True, description="Learn trend and repeat signals, and add them to the scorer."
+    )
+    rescorer: bool = Field(
+        True,
+        description="Learn a re-scorer for the items found, and keep it if it helps. It needs live signals.",
+    )
+    text_encoder: str | None = Field(
+        None,
+        description="A sentence-transformers model, by name or folder, that also reads the items' text. "
+        "It takes the `text` extra.",
     )
     preset: Preset = Field("best", description="`paper` trains exactly the published recipes.")
     tree: TreeKind = Field(

@@ -33,9 +33,10 @@ class Facet:
         return self.rows.inverse(len(self.names))
 
     @cached_property
-    def sizes(self) -> Ints:
-        """How many items carry each name."""
-        return np.bincount(self.rows.values, minlength=len(self.names))
+    def idf(self) -> Floats:
+        """Each name's inverse document frequency."""
+        sizes = np.bincount(self.rows.values, minlength=len(self.names))
+        return np.log1p(len(self.rows) / np.maximum(sizes, 1), dtype=np.float32)
 
     def known(self, names: Iterable[str]) -> Ints:
         """The indices of those names that some item carries."""

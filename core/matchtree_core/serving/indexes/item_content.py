@@ -25,8 +25,10 @@ def content_of(catalogue: Catalogue, items: Ints) -> Content:
 
 def rewritten(catalogue: Catalogue, before: Catalogue) -> Ints:
     """The items whose content has changed. One may come several times."""
-    now, then = ([each.numbers, *_facets(each).values()] for each in (catalogue, before))
-    return np.concatenate([new.rows.differing_rows(old.rows) for new, old in zip(now, then, strict=True)])
+    now, then = (
+        [each.numbers.rows, *(facet.rows for facet in _facets(each).values())] for each in (catalogue, before)
+    )
+    return np.concatenate([new.differing_rows(old) for new, old in zip(now, then, strict=True)])
 
 
 def _named(facet: Facet, items: Ints) -> Field:

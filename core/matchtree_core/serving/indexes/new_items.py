@@ -37,6 +37,8 @@ class ItemMap:
 
     trained: Ints
     """The item's own index in the model, or -1."""
+    listed: Ints
+    """By the model's items, each one's index in the catalogue, or -1."""
     proxies: Ints
     penalties: Floats
     readable: Ints
@@ -50,7 +52,15 @@ class ItemMap:
         items, trained = model.vocabularies.items.indices_in(catalogue.items), np.full(catalogue.size, -1)
         listed = np.flatnonzero((items >= 0) & (items < catalogue.size))
         trained[items[listed]] = listed
-        item_map = cls(trained, trained, np.zeros(len(trained), np.float32), trained, NO_NEW_VECTORS, {})
+        item_map = cls(
+            trained,
+            np.where(items < catalogue.size, items, -1),
+            trained,
+            np.zeros(len(trained), np.float32),
+            trained,
+            NO_NEW_VECTORS,
+            {},
+        )
         return item_map._placing(np.flatnonzero(trained < 0), set(), model, catalogue)
 
     def following(self, model: TreeModel, catalogue: Catalogue, before: Catalogue) -> "ItemMap":
@@ -111,7 +121,7 @@ class ItemMap:
         if new is self.new and not grown and all(np.allclose(old[items], now, 0) for old, now in columns):
             return replace(self, groups=look_alikes.groups)
         proxies, penalties, readable = (patched(old, items, now, size) for old, now in columns)
-        return ItemMap(trained, proxies, penalties, readable, new, look_alikes.groups)
+        return ItemMap(trained, self.listed, proxies, penalties, readable, new, look_alikes.groups)
 
 
 def _by_content(

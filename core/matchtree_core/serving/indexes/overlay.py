@@ -37,6 +37,10 @@ class _OverlaidFacet(Facet):
         return self.base.mean_size
 
     @cached_property
+    def idf(self) -> Floats:
+        return patched(self.base.idf, NO_INDICES, [], len(self.names), fill=np.log1p(len(self.rows)))
+
+    @cached_property
     def specific(self) -> Ints:
         table = self._rarest_first(self.rows.replacements).table(self.base.specific.shape[1])
         return patched(self.base.specific, self.rows.rows, table, len(self.rows))
@@ -145,7 +149,12 @@ def as_base(catalogue: Catalogue) -> Catalogue:
             case Facet():
                 if (names := HashedVocabulary.of(column.names)) is not column.names:
                     column = replace(column, names=names)
-                _ = column.members, column.mean_size, name in ("categories", "groups") and column.specific
+                _ = (
+                    column.members,
+                    column.mean_size,
+                    column.idf,
+                    name in ("categories", "groups") and column.specific,
+                )
             case Numbers():
                 _ = column.in_use
             case GivenTags():

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from matchtree_core.models.arrays import Ints, distinct, unit
+from matchtree_core.models.arrays import Floats, Ints, distinct, unit
 from matchtree_core.models.history import Context, History, context_table
 from matchtree_core.models.mapped import extended
 from matchtree_core.models.signals.user_stats import UserStats
@@ -53,6 +53,9 @@ class TreeIndex:
                 signals = Signals(
                     model.signals, tree, item_map.usage(model.signals.usage), activity, categories
                 )
+        if model.rescorer:  # Done here, off the request path.
+            _ = catalogue.activity.shop_decayed, catalogue.activity.first_days, catalogue.activity.totals
+            _ = catalogue.titles.idf, catalogue.categories.idf, catalogue.labels.idf
         filters = FilterCache.of(tree, catalogue, earlier.filters if earlier else None)
         return cls(model, catalogue, item_map, replace(searchable, signals=signals), filters)
 
@@ -88,9 +91,12 @@ class TreeIndex:
         contexts = context_table(
             vocabularies.contexts, [*(user.contexts[at] for at in read.tolist()), context]
         )
+        quantities = np.asarray(user.quantities, float)[kept] if user.quantities else np.ones(len(kept))
         return UserInputs(
             History(readable[interests[read]], types[read], times[read], contexts[:-1], contexts[-1]),
-            UserStats(interests[kept], types[kept], times[kept], self.catalogue.activity.calendar),
+            UserStats(
+                interests[kept], types[kept], times[kept], quantities, self.catalogue.activity.calendar
+            ),
             may_repeat,
         )
 
@@ -98,7 +104,10 @@ class TreeIndex:
         """The mean cosine with the items' vectors. None when nothing is known of any of them yet."""
         if not len(items := items[self.item_map.readable[items] >= 0]):
             return None
-        scorer, query = self.model.scorer, unit(self.searchable.vectors_of(items)).mean(axis=0)
+        return self.cosines(unit(self.searchable.vectors_of(items)).mean(axis=0))
+
+    def cosines(self, query: Floats) -> Scoring:
+        scorer = self.model.scorer
         cosines = self.model.directions.cosines(scorer, query)
         score = self.searchable.over_leaves(cosines, lambda rows: unit(rows[:, :-1]) @ query)
         return Scoring(score, taper=scorer.taper)

@@ -92,13 +92,15 @@ def decode_record(
     if not history:
         return UserRecord(labels=labels)
     values = _newest_values(history, count)
+    details = values[4::_LINE_VALUES]
     return UserRecord(
         times=values[1::_LINE_VALUES],
         item_ids=values[2::_LINE_VALUES],
         types=values[3::_LINE_VALUES],
-        contexts=[details and details.get("context") for details in values[4::_LINE_VALUES]],
+        contexts=[each and each.get("context") for each in details] if any(details) else details,
         tags=tags,
         labels=labels,
+        quantities=[each.get("quantity", 1) if each else 1 for each in details] if any(details) else (),
     )
 
 

@@ -1,0 +1,56 @@
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from matchtree_core.models.arrays import Arrays, Floats, Ints, prefixed, under
+from matchtree_core.models.rescorer.evidence import Evidence
+
+
+class Network(NamedTuple):
+    """Two hidden layers, and a linear term. H and G are the layers' widths."""
+
+    lowest: Floats  # (F,) features are clipped to the range that training met
+    highest: Floats  # (F,)
+    linear: Floats  # (F,)
+    first: Floats  # (F, H)
+    first_bias: Floats  # (H,)
+    contexts: Floats  # (context tokens, H)
+    second: Floats  # (H, G)
+    second_bias: Floats  # (G,)
+    output: Floats  # (G,)
+
+    def corrections(self, features: Floats, context: Ints) -> Floats:
+        """(M,) from features (M, F), which it changes, and the request's context tokens."""
+        np.minimum(np.maximum(features, self.lowest, out=features), self.highest, out=features)
+        hidden = features @ self.first
+        hidden += sum((self.contexts[token] for token in context.tolist() if token >= 0), self.first_bias)
+        hidden = np.maximum(hidden, 0, out=hidden) @ self.second
+        hidden += self.second_bias
+        corrections: Floats = np.maximum(hidden, 0, out=hidden) @ self.output + features @ self.linear
+        return corrections
+
+
+@dataclass(frozen=True)
+class Rescorer:
+    """An item's score depends on no other item that was found, so filters and `k` leave it as it is."""
+
+    evidence: Evidence
+    network: Network | None
+    """None while it is being trained."""
+    trained_day: int
+    trend_fade_days: float | None
+    """As in `SignalWeights`."""
+
+    @classmethod
+    def restore(cls, config: dict[str, Any], arrays: Arrays) -> Self:
+        return cls(
+            Evidence.restore(under("evidence.", arrays)), Network(**under("network.", arrays)), **config
+        )
+
+    def config(self) -> dict[str, Any]:
+        return {"trained_day": self.trained_day, "trend_fade_days": self.trend_fade_days}
+
+    def arrays(self) -> Arrays:
+        assert self.network
+        return prefixed("evidence.", self.evidence.arrays()) | prefixed("network.", self.network._asdict())
