@@ -67,6 +67,8 @@ def read(folder: Path, device: str) -> tuple[str, Fitted]:
         raise NewerFormatError("saved model", shop["format"], FORMAT)
     tables = {file: pl.read_parquet(array.tobytes()) for file, array in parts[_SHOP].arrays.items()}
     events, users = tables["events.parquet"], tables.get("users.parquet")
+    if shop["format"] == 1:
+        events = events.with_columns(quantity=pl.lit(None, pl.Float64))
     items, version = [ItemRecord.of(item) for item in shop["items"]], load_version(registry, name, device)
     return name, Fitted(
         version,

@@ -18,6 +18,8 @@ from tests.support.servers import wait_for
 
 NEWEST = "sequence-and-tags"
 MODELS = ["sequence", "dnn", "product-dnn", "attention-dnn", "hierarchical-softmax", NEWEST]
+# It picks `next-event` as before, except for a log of baskets, where that gave worse lists.
+CORRECTED = {"variables > MATCHTREE_OBJECTIVE has the default 'auto', not 'next-event'"}
 
 
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda folder: folder.name)
@@ -57,7 +59,8 @@ def test_a_release_is_recorded():
 
 def test_nothing_public_is_gone_or_changed(release, deployment):
     today, released = describe(deployment.http), json.loads((release / "surface.json").read_bytes())
-    assert [each for name, entries in released.items() for each in breaks(entries, today[name])] == []
+    broken = [each for name, entries in released.items() for each in breaks(entries, today[name])]
+    assert [each for each in broken if each not in CORRECTED] == []
 
 
 def test_nothing_that_it_stored_raises_an_alarm(deployment):

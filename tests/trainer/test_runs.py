@@ -81,7 +81,7 @@ def test_the_schedule_skips_when_nothing_is_new_and_goes_on_from_the_serving_mod
     assert schedule.train_if_due()
     manifest = Registry(settings).manifests()[-1]
     assert manifest.metrics["tree"]["warm_start"]
-    assert manifest.metrics["tree"]["validation_users"] == 30
+    assert manifest.metrics["tree"]["validation_users"] == 30 * 5  # Each new visitor, after each click.
     assert manifest.metrics["tree"]["model"]["recall@10"] > 0.9
     assert manifest.settings["branching"] == 3
     assert "adopted" in active(settings).tree.vocabularies.items

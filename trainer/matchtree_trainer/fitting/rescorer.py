@@ -33,8 +33,10 @@ def fit_rescorer(
     """`earlier`, unless a new one wins. `early_model` has seen none of the earlier periods."""
     rng, contexts = np.random.default_rng(settings.seed), len(model.vocabularies.contexts)
     counted, checks = with_rescorer(model, None, held.holdout.train, settings), held.checks
-    examples = list(_examples(counted, held.examples, rng))
+    examples, later = list(_examples(counted, held.examples, rng)), list[Example]()
     if early_model:
+        # What sells in a period is the same for all its users, so the checks' period must teach nothing.
+        examples, later = [], examples
         early_model = with_signals(early_model, model.signals, held.periods[-1].activity)
         for period in held.periods:
             then = replace(
@@ -50,7 +52,7 @@ def fit_rescorer(
 
     if quality(fit_network(examples, contexts, rng)) <= quality(earlier):
         return earlier
-    return fit_network([*examples, *_examples(counted, checks, rng)], contexts, rng)
+    return fit_network([*examples, *later, *_examples(counted, checks, rng)], contexts, rng)
 
 
 def inherited_network(start: TreeModel, model: TreeModel) -> Network | None:

@@ -78,20 +78,19 @@ class ItemTable:
     def start_from(self, sources: Ints, rows: Floats, content: ContentModel | None) -> bool:
         """Takes each item's row from an earlier model, where `sources` is not -1, and each token's.
 
-        False if that model read no content or had another encoder: a short training cannot make up for it.
+        False if that model had another text encoder.
         """
-        if (content and content.text_encoder) != self._encoder:
-            return False
-        if content:
-            self._projection.weights.copy_(torch.tensor(content.vectors[len(content.tokens.idf) :]))
-            earlier = content.tokens.vocabulary.indices(self._tokens.vocabulary.ids)
-            known = np.flatnonzero(earlier >= 0)
-            self._shared.weights[known] = torch.from_numpy(content.vectors[earlier[known]]).to(
-                self._own.weights
-            )
-        elif len(self._shared.weights):
+        if (content.text_encoder if content else None) != self._encoder:
             return False
         known = np.flatnonzero(sources >= 0)
+        # A token that is new starts as its items' mean.
+        bags = (self._titles + self._others)[known]
+        vectors = bags.T @ rows[sources[known]] / (bags.T @ bags.sum(axis=1) + 1)[:, None]
+        if content:
+            earlier = content.tokens.vocabulary.indices(self._tokens.vocabulary.ids)
+            vectors[earlier >= 0] = content.vectors[earlier[earlier >= 0]]
+            self._projection.weights.copy_(torch.tensor(content.vectors[len(content.tokens.idf) :]))
+        self._shared.weights.copy_(torch.from_numpy(vectors))
         own = rows[sources[known]] - self._content_rows()[known]
         self._own.weights[known] = torch.from_numpy(own).to(self._own.weights)
         return True
