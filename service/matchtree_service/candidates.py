@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from functools import cache
 
 import orjson
 from fastapi import APIRouter, Request, Response
@@ -28,7 +29,7 @@ from matchtree_core.storage.online.store import LiveStore
 from matchtree_service.batching import Batcher
 from matchtree_service.pipelines import Pipelines
 from matchtree_service.query_routes import add_routes
-from matchtree_service.quick import QuickQueries
+from matchtree_service.quick import QuickQueries, Turns
 from matchtree_service.scenarios import LiveScenarios
 
 # The names, for GET and for POST, are part of the routes' operation ids, which generated clients use.
@@ -43,26 +44,31 @@ _ROUTES: list[tuple[type[Query], str | None, str]] = [
     (RankQuery, None, "rank"),
 ]
 _HISTORY, _SEARCH, _REPLY = (metrics.STAGE_SECONDS.labels(stage) for stage in ("history", "search", "reply"))
+_replies = cache(metrics.REPLIES.labels)
 
 
 def candidates_router(
     settings: Settings, store: LiveStore, pipelines: Pipelines, scenarios: LiveScenarios, served: ServedCounts
 ) -> APIRouter:
     router = APIRouter(tags=["candidates"])
-    batcher, quick = Batcher(settings.batch_limit), QuickQueries()
+    batcher, quick, turns = Batcher(settings.batch_limit), QuickQueries(), Turns()
 
     async def answer(request: Request, query: Query) -> Response:
         query, notes = await scenarios.apply(query)
         if query.given_items:
             await require_an_item(query.given_items, store, pipelines)
         started = time.perf_counter()
-        stored = await read_history(store, query)
+        turns.reading += 1
+        try:
+            stored = await read_history(store, query)
+        finally:
+            turns.reading -= 1
         read = time.perf_counter()
         pipeline = pipelines.current(query.routing_key)
         if pipeline.batches(query):
             found = await batcher.run(pipeline, query, stored)
         elif quick.includes(pipeline, query, stored):
-            found = pipeline.run(query, stored)
+            found = await turns.run(pipeline.steps(query, stored))
         else:
             found = await asyncio.to_thread(pipeline.run, query, stored)
             quick.add(pipeline, query)
@@ -99,9 +105,10 @@ async def require_an_item(item_ids: Sequence[str], store: LiveStore, pipelines: 
 
 
 def _reply(request: Request, answer: Answer) -> Response:
-    route, reply = request.scope["path"], answer.reply()
-    metrics.REPLIES.labels(route, answer.sections[0].source).inc()
-    if len(reply["items"]) < answer.request.query.k:
+    route, reply = request.scope["path"], answer.reply(for_orjson=True)
+    _replies(route, answer.sections[0].source).inc()
+    query, count = answer.request.query, sum(len(section.found.items) for section in answer.sections)
+    if count < query.k and not isinstance(query, RankQuery):
         metrics.SHORT_LISTS.labels(route).inc()
-    request.state.request_id = reply["request_id"]
+    request.scope["state"]["request_id"] = reply["request_id"]
     return Response(orjson.dumps(reply), media_type="application/json")

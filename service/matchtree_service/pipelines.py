@@ -91,6 +91,7 @@ class Pipelines:
         await self.follow_activity()
         await self.follow_items()
         await self.follow_recent()
+        await asyncio.to_thread(warm_up, self._state.no_model)
         await self.follow_registry()
 
     async def follow_items(self) -> None:

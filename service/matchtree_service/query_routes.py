@@ -1,12 +1,13 @@
 """A kind of query as two routes: GET with a query string, and POST with a JSON body."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qs
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
+from starlette.types import Receive, Scope, Send
 
 from matchtree_core.schema.errors import InvalidInputError
 from matchtree_core.schema.queries import Query, list_parameters
@@ -52,8 +53,14 @@ def add_routes(
 
 
 class _DirectRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
+    """Skips what FastAPI sets up for dependencies. The application's handlers still take its errors."""
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] == "GET":
+            reply: Response = await self.endpoint(Request(scope))
+            await reply(scope, receive, send)
+        else:
+            await super().handle(scope, receive, send)
 
 
 def _parameters(kind: type[Query]) -> list[dict[str, Any]]:

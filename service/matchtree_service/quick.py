@@ -1,16 +1,19 @@
 """Which queries run on the event loop. One of about a millisecond is cheaper there than on a thread."""
 
+import asyncio
 import weakref
-from collections.abc import Hashable
+from collections.abc import Generator, Hashable
 
 from matchtree_core.schema.queries import Query, SearchQuery, TagsQuery
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.serving.indexes.filters import RULES_KEPT
 from matchtree_core.serving.pipeline import Pipeline
+from matchtree_core.serving.shaping import Answer
 
 _MOST_ENTRIES = 2000
 """Of a query's lists and its user's history together."""
 _MOST_TAG_TEXT = 1000
+_CROWD = 4
 
 
 class QuickQueries:
@@ -41,6 +44,31 @@ class QuickQueries:
         if len(prepared) == RULES_KEPT:  # The pipeline's own caches may drop the oldest from here on.
             prepared.clear()
         prepared.add(_shared_work(query))
+
+
+class Turns:
+    """Takes requests that arrive together through the pipeline a step at a time.
+
+    A search pushes all else out of the processor's caches, so Python that runs between two is far slower.
+    """
+
+    def __init__(self) -> None:
+        self.reading = 0
+        """Requests that wait for their history. Their caller counts them."""
+        self._running = 0
+
+    async def run(self, steps: Generator[None, None, Answer]) -> Answer:
+        self._running += 1
+        try:
+            while True:
+                next(steps)
+                if self.reading + self._running >= _CROWD:
+                    await asyncio.sleep(0)
+        except StopIteration as end:
+            answer: Answer = end.value
+            return answer
+        finally:
+            self._running -= 1
 
 
 def _shared_work(query: Query) -> Hashable:

@@ -25,5 +25,7 @@ def warm_up(pipeline: Pipeline) -> None:
         queries.append(TagsQuery(tag=(indexes.tags.bundle.model.inputs.written[0],)))
     answers = [pipeline.run(query, user) for query in queries]
     answers += pipeline.run_many([(query, user) for query in queries if pipeline.batches(query)])
+    answers += [pipeline.run(Query(k=1))]
+    answers[-1].reply(for_orjson=True)
     if not all(np.isfinite(section.found.scores).all() for answer in answers for section in answer.sections):
         raise DamagedModelError(f"Model {indexes.version} gives scores that are not finite.")

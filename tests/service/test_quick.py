@@ -1,3 +1,4 @@
+import asyncio
 from dataclasses import replace
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from matchtree_core.schema.queries import NewQuery, Query
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.serving.indexes.catalogue import Catalogue
-from matchtree_service.quick import QuickQueries
+from matchtree_service.quick import QuickQueries, Turns
 from tests.support.models import pipeline_of
 
 
@@ -35,3 +36,19 @@ def test_long_queries_and_histories_and_caps_always_are():
     assert not quick.includes(pipeline, Query(exclude=["a"] * 5000), UserRecord())
     assert not quick.includes(pipeline, Query(), UserRecord(["a"] * 5000))
     assert not quick.includes(pipeline, Query(max_per_category=1), UserRecord())
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(("reading", "order"), [(0, "aabb"), (9, "abab")])
+async def test_requests_take_turns_only_in_a_crowd(reading, order):
+    turns, taken = Turns(), []
+
+    def steps(name):
+        taken.append(name)
+        yield
+        taken.append(name)
+        return name
+
+    turns.reading = reading
+    assert await asyncio.gather(turns.run(steps("a")), turns.run(steps("b"))) == ["a", "b"]
+    assert "".join(taken) == order

@@ -1,11 +1,13 @@
-"""uvicorn's HTTP protocol, mended in two ways.
+"""uvicorn's HTTP protocol, mended in three ways.
 
-It would buffer a URL and headers without end. And it would lose the body of a request that offers an upgrade,
-as Java's HttpClient and `curl --http2` do.
+It would buffer a URL and headers without end. It would lose the body of a request that offers an upgrade,
+as Java's HttpClient and `curl --http2` do. And it would send a reply's head and body in a system call each.
 """
 
+from asyncio import Transport
 from contextlib import suppress
 from http import HTTPStatus
+from typing import cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -14,6 +16,21 @@ from matchtree_core.http.errors import refusal
 
 MAX_HEAD_BYTES = 65_535
 _TOO_LONG = f"The URL and headers are over {MAX_HEAD_BYTES:,} bytes. Send long lists in a POST body."
+
+
+class _HeadWithBody:
+    """A transport for one reply, which holds the head back until the body's first piece."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport, self.close = transport, transport.close
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+        else:
+            self._transport.writelines((self._head, data))
+            self._head = b""
 
 
 class BoundedHttp(HttpToolsProtocol):
@@ -34,6 +51,8 @@ class BoundedHttp(HttpToolsProtocol):
             self._plain_head = b"\r\n".join([*lines, b"", b""])
         else:
             super().on_headers_complete()
+            if self.scope["method"] != "HEAD" and not self.expect_100_continue:
+                self.cycle.transport = cast("Transport", _HeadWithBody(self.transport))
         self._head_bytes = None
 
     def on_message_complete(self) -> None:

@@ -7,13 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
-from numpy.typing import NDArray
 
 from matchtree_core.models.arrays import Ints
 from matchtree_core.models.jit import compiled, prefetch
-from matchtree_core.models.vocabulary import Vocabulary
-
-Bytes = NDArray[np.uint8]
+from matchtree_core.models.vocabulary import Bytes, Vocabulary
 
 _QUOTE, _BACKSLASH, _COMMA = b'"\\,'
 _IDS_AT_ONCE = 4096
@@ -76,12 +73,18 @@ class HashedVocabulary(Vocabulary):
         return indices
 
     def ids_of(self, indices: Ints) -> list[str]:
-        text = _gather(self._table.text, self._table.edges, indices.astype(np.int64, copy=False))
-        ids: list[str] = orjson.loads(text.data)
+        ids: list[str] = orjson.loads(self._stored_json(indices).data)
         if self._added.ids:
             for place in np.flatnonzero(indices >= self._count).tolist():
                 ids[place] = self._added.ids[indices[place] - self._count]
         return ids
+
+    def json_of(self, indices: Ints) -> Bytes:
+        any_added = self._added.ids and indices.max(initial=-1) >= self._count
+        return super().json_of(indices) if any_added else self._stored_json(indices)
+
+    def _stored_json(self, indices: Ints) -> Bytes:
+        return _gather(self._table.text, self._table.edges, indices.astype(np.int64, copy=False))
 
 
 class _Ids(Sequence[str]):

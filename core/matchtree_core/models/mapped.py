@@ -36,9 +36,12 @@ def patched(
 ) -> NDArray[Any]:
     """A copy in which `rows` hold `values`, cut to `length` or grown to it with rows of `fill`.
 
-    For an array made directly on a `MappedFile`, it costs the pages that differ from the file's.
+    It is the array itself if that changes nothing. For one made directly on a `MappedFile`, it costs
+    the pages that differ from the file's.
     """
     shape = (len(array) if length is None else length, *array.shape[1:])
+    if not len(rows) and shape == array.shape:
+        return array
     if isinstance(source := array.base, MappedFile) and (copy := _remapped(array, source, shape)) is not None:
         earlier, added = source.changed[source.changed < len(copy)], np.arange(len(array), len(copy))
         copy[earlier] = array[earlier]

@@ -4,8 +4,12 @@ from itertools import chain, filterfalse, repeat
 from operator import itemgetter
 
 import numpy as np
+import orjson
+from numpy.typing import NDArray
 
 from matchtree_core.models.arrays import Ints, Ragged
+
+Bytes = NDArray[np.uint8]
 
 
 class Vocabulary:
@@ -53,6 +57,10 @@ class Vocabulary:
             return [self.ids[index] for index in indices.tolist()]
         # In one call, the waits for memory overlap.
         return list(itemgetter(*indices.tolist())(self.ids))
+
+    def json_of(self, indices: Ints) -> Bytes:
+        """`ids_of` as a JSON array."""
+        return np.frombuffer(bytearray(orjson.dumps(self.ids_of(indices))), np.uint8)
 
     def indices_in(self, other: "Vocabulary") -> Ints:
         """The other's index of each id here, or -1."""

@@ -18,6 +18,7 @@ from matchtree_core.schema.rules import Weights
 from matchtree_core.search.plain import Found
 
 NO_CATEGORIES: Ints = np.empty((0, 0), np.int32)
+_ITEMS_AT_ONCE = 2**14
 
 
 def category_shares(categories: Ints) -> Floats:
@@ -65,7 +66,8 @@ class Signals:
         self._by_category = activity.by_category(categories[-1])
         self.features = activity.features(categories[-1], self._by_category)
         self.usage = usage
-        now = weights.rates.trend(torch.from_numpy(self.features)).numpy()
+        pieces = torch.from_numpy(self.features).split(_ITEMS_AT_ONCE)
+        now = torch.cat([weights.rates.trend(piece) for piece in pieces]).numpy()
         # A node's trend is the rise in its items' summed rate, so the beam follows even one item's burst.
         self._rates = tree.log_sums(now)
         rises = [new - old for new, old in zip(self._rates, tree.log_sums(self.scale * usage), strict=True)]

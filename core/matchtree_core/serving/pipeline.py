@@ -1,6 +1,6 @@
 """Look up, encode, search, re-score, shape. Whatever serves or measures a list calls this."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -40,11 +40,24 @@ class Pipeline:
         return cls(Indexes.of(PopularIndex.of(catalogue), models, version), beam)
 
     def run(self, query: Query, stored: UserRecord = NO_HISTORY, trace: Trace | None = None) -> Answer:
+        steps = self.steps(query, stored, trace)
+        try:
+            while True:
+                next(steps)
+        except StopIteration as end:
+            answer: Answer = end.value
+            return answer
+
+    # It pauses before and after the search, so that a server can take several requests through each part.
+    def steps(
+        self, query: Query, stored: UserRecord, trace: Trace | None = None
+    ) -> Generator[None, None, Answer]:
         """`trace` receives what each stage did."""
         request = self.look_up(query, stored)
         encoded, page, sections = encode(request, self.indexes), Page(request), list[Section]()
         eligibility = encoded[-1].filters.eligibility(request.filters)
         page.pin(eligibility)
+        yield
         for each in encoded:
             own = eligibility if each is encoded[-1] else each.filters.eligibility(request.filters)
             passes = []
@@ -54,6 +67,7 @@ class Pipeline:
                 if trace:
                     trace.searches[-1].rescored, trace.passed_over = rescored, page.passed_over
             sections.append(section_of(each, passes, sections, query.explain))
+        yield
         return shape(page, self.indexes.version, sections, encoded[0].notes, eligibility)
 
     def look_up(self, query: Query, stored: UserRecord) -> Request:

@@ -7,6 +7,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import orjson
 
 from matchtree_core.models.arrays import Ints
 from matchtree_core.schema.cursors import KEY_BYTES, MAX_DEPTH, make_cursor
@@ -19,8 +20,7 @@ from matchtree_core.serving.encoding import Encoded, Explanations
 from matchtree_core.serving.indexes.filters import CatalogueFilter
 from matchtree_core.serving.lookup import Request
 from matchtree_core.serving.page import Page, Pinned
-
-_DECIMALS = 5
+from matchtree_core.serving.rows_json import DECIMALS, rows_json
 
 
 class Section(NamedTuple):
@@ -52,26 +52,36 @@ class Answer:
         rows: list[dict[str, Any]] = []
         for source, (items, scores), explanations in self.sections:
             item_ids = self.request.catalogue.items.ids_of(items)
-            pairs = zip(item_ids, scores.astype(np.float64).round(_DECIMALS).tolist(), strict=True)
+            pairs = zip(item_ids, scores.astype(np.float64).round(DECIMALS).tolist(), strict=True)
             new: list[dict[str, Any]] = [
                 {"item_id": i, "score": score, "source": source} for i, score in pairs
             ]
             for row, parts in zip(new, explanations or (), strict=False):
-                row["explain"] = {name: round(value, _DECIMALS) for name, value in parts.items()}
+                row["explain"] = {name: round(value, DECIMALS) for name, value in parts.items()}
             rows += new
         query = self.request.query
         return rows + _left_out(query, self.request, rows) if isinstance(query, RankQuery) else rows
 
-    def reply(self) -> dict[str, Any]:
-        """In the shape of `Candidates`."""
+    def reply(self, *, for_orjson: bool = False) -> dict[str, Any]:
+        """In the shape of `Candidates`. `for_orjson` lets the items be JSON already."""
         keys = self.request.shown + self.request.catalogue.keys.of_item[self.items].tobytes()
         return {
             "request_id": new_request_id(self.version, self.request.query.scenario),
             "model_version": self.version,
-            "items": self.rows(),
+            "items": (for_orjson and self._rows_as_json()) or self.rows(),
             "notes": self.notes,
             "next": make_cursor(keys) if self.has_next else None,
         }
+
+    def _rows_as_json(self) -> orjson.Fragment | None:
+        if self.request.query.explain or isinstance(self.request.query, RankQuery):
+            return None
+        texts, vocabulary = b"", self.request.catalogue.items
+        for source, (items, scores), _ in self.sections:
+            if (text := rows_json(vocabulary.json_of(items), scores, source)) is None:
+                return None
+            texts += text
+        return orjson.Fragment(b"[%b]" % texts[1:])
 
 
 def section_of(
@@ -161,6 +171,6 @@ def _left_out(query: RankQuery, request: Request, rows: list[dict[str, Any]]) ->
     item_ids = [each for each in dict.fromkeys(query.item_id) if each not in listed]
     unknown = (request.catalogue.indices(item_ids) < 0).tolist()
     return [
-        {"item_id": item_id, "score": round(lowest - 1 - is_unknown, _DECIMALS), "source": "given"}
+        {"item_id": item_id, "score": round(lowest - 1 - is_unknown, DECIMALS), "source": "given"}
         for is_unknown, item_id in sorted(zip(unknown, item_ids, strict=True), key=itemgetter(0))
     ]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from matchtree_core.models.arrays import Ints, Ragged, distinct
+from matchtree_core.models.jit import compiled
 from matchtree_core.models.tree import Tree
 from matchtree_core.serving.indexes.columns import Facet
 
@@ -51,11 +52,30 @@ def _items_under(tree: Tree, level: int, nodes: Ints) -> Ragged:
 
 def _commonest(items: Ragged, facet: Facet) -> Ints:
     """A tie goes by the names, since their indices depend on the order in which they arrived."""
-    fingerprints = facet.names.fingerprints()[:, 0]
-    span = len(fingerprints) + 1
-    categories = facet.specific.take(items.values, axis=0)
-    rows, columns = np.nonzero(categories >= 0)
-    cells, counts = np.unique(items.owners[rows] * span + categories[rows, columns], return_counts=True)
-    cells = cells[np.lexsort((fingerprints[cells % span], -counts, cells // span))]
-    lengths = np.bincount(cells // span, minlength=len(items))
-    return Ragged.of_lengths(lengths, cells % span).table(_KEPT)
+    names = np.ascontiguousarray(facet.names.fingerprints()[:, 0])
+    return _most_often(items.offsets, facet.specific.take(items.values, axis=0), names)
+
+
+@compiled
+def _most_often(offsets: Ints, categories: Ints, tie_breaks: Ints) -> Ints:
+    """For each run of rows of `categories` (M, width), its commonest values."""
+    commonest, counts = np.full((len(offsets) - 1, _KEPT), -1, np.int32), np.zeros(len(tie_breaks), np.int64)
+    for node in range(len(commonest)):
+        own, top = categories[offsets[node] : offsets[node + 1]].ravel(), commonest[node]
+        for category in own:
+            if category >= 0:
+                counts[category] += 1
+        for category in own:
+            for place in range(_KEPT):  # It sinks to its place, and pushes those after it along.
+                other = top[place]
+                if category < 0 or category == other:
+                    break
+                if other < 0 or (-counts[category], tie_breaks[category]) < (
+                    -counts[other],
+                    tie_breaks[other],
+                ):
+                    top[place], category = category, other
+        for category in own:
+            if category >= 0:
+                counts[category] = 0
+    return commonest

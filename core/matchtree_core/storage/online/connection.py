@@ -86,6 +86,13 @@ class AsyncClient:
             return [await self._follow(command) for command in commands]
         return replies
 
+    def node_of(self, command: Command) -> Node:
+        return self._slots.owner(self._renamed([command])[0])
+
+    async def ask(self, node: Node, commands: Sequence[Command]) -> list[Any]:
+        """Follows no redirect: a refused command has its error for a reply."""
+        return await self._send(node, self._renamed(commands))
+
     async def scan_users(self) -> AsyncGenerator[list[bytes], None]:
         """Every key of every user, at least once. A page costs Redis a bounded time, and may be empty."""
         namespace = self._namespace

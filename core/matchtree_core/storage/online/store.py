@@ -23,6 +23,7 @@ from matchtree_core.storage.online.cluster import Command
 from matchtree_core.storage.online.connection import AsyncClient, RefusedError
 from matchtree_core.storage.online.feeds import LONG_FEED_ENTRIES, Feed
 from matchtree_core.storage.online.items import change_commands, change_of, decode_item
+from matchtree_core.storage.online.joint_reads import JointReads
 from matchtree_core.storage.online.marks import BEHIND, Logged, problems_in
 from matchtree_core.storage.online.merging import merge
 from matchtree_core.storage.online.recent import RecentFeed
@@ -42,6 +43,7 @@ class LiveStore:
 
     def __init__(self, settings: Settings) -> None:
         self.redis = AsyncClient(settings)
+        self._joint = JointReads(self.redis)
         self.logged: Logged | None = None
         """What the log held at a server's last look."""
         self._settings = settings
@@ -191,7 +193,7 @@ class LiveStore:
             (stored, labels), flat = await self.redis.read(read, ("HGETALL", keys.user(user_id).tags))
             tags = {tag.decode(): int(count) for tag, count in zip(flat[::2], flat[1::2], strict=True)}
         else:
-            ((stored, labels),) = await self.redis.read(read)
+            stored, labels = await self._joint.read(read)
         return stored, tags, decode_labels(labels)
 
     async def require_whole(self) -> None:
