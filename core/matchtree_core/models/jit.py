@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
+from functools import reduce, wraps
 from typing import Any, ParamSpec, TypeVar, cast
 
 from llvmlite import ir
@@ -18,6 +18,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 CACHE_LINE = 64
+BLOCK = LANES // 4
+"""Rows that `dots` takes at once."""
 _I32 = ir.IntType(32)
 
 
@@ -71,29 +73,41 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
-def dot(typing: Any, rows: Any, row: Any, query: Any) -> Any:
-    """The product of one of the int8 `rows` and an int16 `query`. The rows' type says how wide they are."""
+def dots(typing: Any, rows: Any, picks: Any, query: Any, products: Any, start: Any) -> Any:
+    """Sets `BLOCK` of the int32 `products`, from `start`: the int8 `rows` at `picks` times an int16 `query`.
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        def widened(start: Any, bits: int, block: int) -> Any:
-            blocks = builder.bitcast(start, ir.VectorType(ir.IntType(bits), LANES).as_pointer())
-            values = builder.load(builder.gep(blocks, [_I32(block)]), align=1)
+    The rows' type says how wide they are. Summing several at once shares most of the shuffles.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        table, picked, vector, results, first = arguments
+
+        def widened(at: Any, bits: int, lane: int) -> Any:
+            lanes = builder.bitcast(at, ir.VectorType(ir.IntType(bits), LANES).as_pointer())
+            values = builder.load(builder.gep(lanes, [_I32(lane)]), align=1)
             return builder.sext(values, ir.VectorType(_I32, LANES))
 
-        left = _bytes_at(context, builder, rows, *arguments[:2])
-        right = _bytes_at(context, builder, query, arguments[2], _I32(0))
-        half = ir.VectorType(_I32, LANES // 2)
-        total = half(None)
-        for block in range(_size_of(context, rows) // LANES):
-            products = builder.mul(widened(left, 8, block), widened(right, 16, block))
-            # Adding neighbours is the shape that processors have one instruction for.
-            even, odd = (
-                builder.shuffle_vector(products, products, half(list(range(first, LANES, 2))))
-                for first in (0, 1)
-            )
-            total = builder.add(total, builder.add(even, odd))
-        name = f"llvm.vector.reduce.add.v{LANES // 2}i32"
-        reduce = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(_I32, [half]))
-        return builder.call(reduce, [total])
+        def folded(left: Any, right: Any, count: int, run: int) -> Any:
+            """Of the two joined, `count` sums: each `run` of values plus the next."""
+            firsts = [place for place in range(2 * count) if not place // run % 2]
+            masks = (ir.VectorType(_I32, count)([each + shift for each in firsts]) for shift in (0, run))
+            return builder.add(*(builder.shuffle_vector(left, right, mask) for mask in masks))
 
-    return types.int32(rows, types.intp, query), generate
+        def row_sums(place: int) -> Any:
+            pick = builder.bitcast(_bytes_at(context, builder, picks, picked, first), _I32.as_pointer())
+            row = _bytes_at(context, builder, rows, table, builder.load(builder.gep(pick, [_I32(place)])))
+            terms = (builder.mul(widened(row, 8, lane), factor) for lane, factor in enumerate(factors))
+            # Adding neighbours is the shape that processors have one instruction for.
+            return reduce(builder.add, (folded(each, each, LANES // 2, 1) for each in terms))
+
+        at = _bytes_at(context, builder, query, vector, _I32(0))
+        factors = [widened(at, 16, lane) for lane in range(_size_of(context, rows) // LANES)]
+        sums, run = [row_sums(place) for place in range(BLOCK)], LANES // 2
+        while len(sums) > 1:
+            run //= 2
+            sums = [folded(*pair, LANES // 2, run) for pair in zip(sums[::2], sums[1::2], strict=True)]
+        block = folded(sums[0], sums[0], BLOCK, 1)
+        to = builder.bitcast(_bytes_at(context, builder, products, results, first), block.type.as_pointer())
+        builder.store(block, to, align=4)
+
+    return types.void(rows, picks, query, products, types.intp), generate

@@ -64,7 +64,7 @@ def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(monkeypatch):
 @given(
     st.lists(st.floats(-1e6, 1e6, width=32) | st.sampled_from([0.0, 1.0]), max_size=60), st.integers(1, 70)
 )
-def test_the_histogram_keeps_the_best(scores, wanted):
+def test_the_cut_keeps_the_best(scores, wanted):
     scores, slots = np.array(scores, np.float32), np.arange(len(scores), dtype=np.int32)
     kept = slots[: kernel._keep_best(slots, scores.copy(), wanted)]
     assert len(set(kept.tolist())) == min(wanted, len(scores))

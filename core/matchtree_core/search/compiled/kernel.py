@@ -7,12 +7,11 @@ are cast to unsigned, which spares the check for a negative one.
 import numpy as np
 
 from matchtree_core.models.arrays import Floats, Ints, Mask
-from matchtree_core.models.jit import CACHE_LINE, compiled, dot, interruptible, prefetch
+from matchtree_core.models.jit import BLOCK, CACHE_LINE, compiled, dots, interruptible, prefetch
 from matchtree_core.search.compiled.layout import NODE, Layout, SlotTerms
 
 _AHEAD = 32
 """Nodes between the one being fetched and the one being scored."""
-_BINS = 1024
 _QUERY_STEPS = 4095
 """Fine enough to add no error that counts, and coarse enough that no sum overflows 32 bits."""
 _NODES_A_LINE = CACHE_LINE // NODE.itemsize
@@ -43,7 +42,7 @@ def descend(
     scores, kept = np.empty(0, np.float32), 0
     for level in range(len(widths) + 1):
         leaves = level == len(widths)
-        slots, scores = _children(layout, beam, query, np.float32(step), terms, open_slots, leaves)
+        slots, scores = _children(layout, beam, query, np.float32(step), terms, open_slots)
         if leaves:
             _score_new(layout, slots[: len(scores)], scores, user)
         _add_terms(slots[: len(scores)], scores, terms, leaves)
@@ -65,7 +64,6 @@ def _children(
     step: np.float32,
     terms: SlotTerms,
     open_slots: Mask,
-    leaves: bool,
 ) -> tuple[Ints, Floats]:
     """The open children of a beam, and their scores before the terms."""
     nodes, child_ranges, digits = layout.nodes, layout.child_ranges, layout.digits
@@ -78,6 +76,7 @@ def _children(
         total += end - first
         for slot in range(first, end, _NODES_A_LINE):
             prefetch(nodes, slot)
+        prefetch(nodes, end - 1)
         prefetch(open_slots, first)
         if len(trend):
             prefetch(trend, first)
@@ -92,12 +91,20 @@ def _children(
             slots[np.uint32(count)] = slot
             count += open_slots[np.uint32(slot)]
 
+    rows, products = np.zeros(count + _AHEAD + BLOCK, np.int32), np.empty(count + BLOCK, np.int32)
+    for place in range(count):
+        rows[place] = nodes[np.uint32(slots[place])].row
+    for place in range(_AHEAD):
+        prefetch(digits, rows[place])
+    for start in range(0, count, BLOCK):
+        for place in range(BLOCK):
+            prefetch(digits, rows[np.uint32(start + _AHEAD + place)])
+        dots(digits, rows, query, products, start)
+
     scores = np.empty(count, np.float32)
     for place in range(count):
-        prefetch(digits, nodes[np.uint32(slots[np.uint32(min(place + _AHEAD, count - 1))])].row)
         node = nodes[np.uint32(slots[place])]
-        product = np.float32(dot(digits, node.row, query))
-        scores[place] = product * step * node.step + node.bias
+        scores[place] = np.float32(products[place]) * step * node.step + node.bias
     return slots, scores
 
 
@@ -139,39 +146,41 @@ def _add_terms(slots: Ints, scores: Floats, terms: SlotTerms, leaves: bool) -> N
 
 @compiled
 def _keep_best(slots: Ints, scores: Floats, wanted: int) -> int:
-    """Moves the best slots to the front, and counts them. A histogram finds the cut without sorting."""
+    """Moves the best slots to the front, and counts them. Bisection finds the cut without sorting."""
     count = len(scores)
     if count <= wanted:
         return count
-    low = high = scores[0]
-    for score in scores:
-        low, high = min(low, score), max(high, score)
-    top = np.float32(_BINS - 1)
-    per_bin = top / max(high - low, np.float32(1e-20))
-    bins, sizes = np.empty(count, np.uint16), np.zeros(_BINS, np.int32)
+    # As integers in the same order, so that the bisection ends whatever the scores, and its loops are SIMD.
+    bits, keys = scores.view(np.int32), np.empty(count, np.int32)
     for place in range(count):
-        height = (scores[place] - low) * per_bin
-        bins[place] = np.int32(height if height < top else top)
-    for each in bins:
-        sizes[each] += 1
-    cut, above = _BINS - 1, 0
-    while above + sizes[cut] < wanted:
-        above, cut = above + sizes[cut], cut - 1
+        keys[place] = bits[place] ^ (bits[place] >> 31 & 0x7FFFFFFF)
+    low = high = keys[0]
+    for place in range(count):
+        low, high = min(low, keys[place]), max(high, keys[place])
+    above = 0
+    while low < high and above < wanted:
+        middle = np.int32((low + high) >> 1)
+        found = _count_above(keys, middle)
+        if found > wanted:
+            low = np.int32(middle + 1)
+        else:
+            high, above = middle, found
 
-    edge, edge_scores = np.empty(sizes[cut], np.int32), np.empty(sizes[cut], np.float32)
-    kept = on_edge = 0
+    kept, ties = 0, wanted - above
     for place in range(count):
-        slot = slots[place]
-        slots[np.uint32(kept)] = slot
-        kept += bins[place] > cut
-        if bins[place] == cut:
-            edge[on_edge], edge_scores[on_edge] = slot, scores[place]
-            on_edge += 1
-    if on_edge < count:  # Otherwise all are equal.
-        _keep_best(edge, edge_scores, wanted - kept)
-    for place in range(wanted - kept):
-        slots[kept + place] = edge[place]
+        slots[np.uint32(kept)] = slots[place]
+        kept += keys[place] > high
+        if ties and keys[place] == high:
+            kept, ties = kept + 1, ties - 1
     return wanted
+
+
+@compiled
+def _count_above(keys: Ints, limit: np.int32) -> np.int32:
+    count = np.int32(0)
+    for place in range(len(keys)):
+        count = np.int32(count + (keys[place] > limit))
+    return count
 
 
 @compiled
@@ -187,12 +196,15 @@ def _rescored(
         if at == len(excluded) or excluded[at] != item:
             slots[count], items[count] = slot, item
             count += 1
-    scores, width = np.empty(count, np.float32), len(user)
+    rows, scores, width = layout.proxies[items[:count]], np.empty(count, np.float32), len(user)
+    for row in rows:
+        prefetch(vectors, row * width)
     for place in range(count):
-        ahead = layout.proxies[items[min(place + _AHEAD // 4, count - 1)]] * width
-        for column in range(0, width, CACHE_LINE // 4):
+        ahead = rows[min(place + _AHEAD // 4, count - 1)] * width
+        # A row seldom starts on a line, so it reaches into one more.
+        for column in range(0, width + CACHE_LINE // 4, CACHE_LINE // 4):
             prefetch(vectors, ahead + column)
-        row, total = np.uint32(layout.proxies[items[place]]), np.float32(0)
+        row, total = np.uint32(rows[place]), np.float32(0)
         for column in range(width):
             total += vectors[row, column] * user[column]
         scores[place] = total + layout.nodes[slots[place]].bias

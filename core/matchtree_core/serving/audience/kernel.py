@@ -3,7 +3,7 @@
 import numpy as np
 
 from matchtree_core.models.arrays import Floats, Int8s, Ints, padded_to
-from matchtree_core.models.jit import compiled, dot
+from matchtree_core.models.jit import BLOCK, compiled, dots
 
 _ITEM_STEPS = 4095
 """Fine enough to add no error that counts, and coarse enough that no sum overflows 32 bits."""
@@ -22,7 +22,12 @@ def scores_of(digits: Int8s, steps: Floats, offsets: Floats, item: Floats, bias:
 def _scores(
     rows: Int8s, steps: Floats, offsets: Floats, query: Ints, step: np.float32, bias: np.float32
 ) -> Floats:
-    scores = np.empty(len(rows), np.float32)
+    scores, products = np.empty(len(rows), np.float32), np.empty(len(rows) + BLOCK, np.int32)
+    picks = np.empty_like(products)
+    for row in range(len(picks)):
+        picks[row] = min(row, len(rows) - 1)
+    for start in range(0, len(rows), BLOCK):
+        dots(rows, picks, query, products, start)
     for row in range(len(rows)):
-        scores[row] = np.float32(dot(rows, row, query)) * step * steps[row] + offsets[row] + bias
+        scores[row] = np.float32(products[row]) * step * steps[row] + offsets[row] + bias
     return scores
