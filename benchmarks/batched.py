@@ -19,7 +19,7 @@ from benchmarks.speed.trees import node_vectors, tree_of
 from benchmarks.speed.vectors import WIDTH, K, generated
 from matchtree_core.models.version import Version, require_device
 from matchtree_core.schema.queries import Query
-from matchtree_core.schema.settings import Settings
+from matchtree_core.schema.settings.serving import DEFAULT_BEAM
 from matchtree_core.search.batched.descent import Descent
 from matchtree_core.serving.indexes.catalogue import Catalogue
 from matchtree_core.serving.pipeline import Pipeline
@@ -72,7 +72,7 @@ def main():
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     parser.add_argument("--items", type=int, default=1_000_000)
     parser.add_argument("--batches", type=int, nargs="+", default=[1, 16, 256])
-    parser.add_argument("--beam", type=int, default=Settings().beam)
+    parser.add_argument("--beam", type=int, default=DEFAULT_BEAM)
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()

@@ -12,13 +12,12 @@ import faiss
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.speed.sides import layout_and_taper
-from benchmarks.speed.trees import node_vectors, tree_of
+from benchmarks.speed.trees import layout_and_taper, node_vectors, tree_of
 from benchmarks.speed.vectors import WIDTH, K, generated
 from matchtree_core.models.arrays import ranked
 from matchtree_core.models.inner_products import inner_products
 from matchtree_core.schema.items import ItemRecord
-from matchtree_core.schema.settings import Settings
+from matchtree_core.schema.settings.serving import DEFAULT_BEAM
 from matchtree_core.search.compiled.search import CompiledSearch
 from matchtree_core.search.eligibility import Eligibility
 from matchtree_core.search.plain import beam_widths
@@ -45,7 +44,7 @@ def measure(find, users, exact):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--items", type=int, default=1_000_000)
-    parser.add_argument("--beam", type=int, default=Settings().beam)
+    parser.add_argument("--beam", type=int, default=DEFAULT_BEAM)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     rng = np.random.default_rng(arguments.seed)

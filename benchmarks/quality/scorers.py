@@ -13,6 +13,7 @@ from matchtree_core.models.version import Version
 from matchtree_core.schema.queries import Query
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.serving.pipeline import Pipeline
+from matchtree_trainer.fitting.search import tuned_for_search
 from matchtree_trainer.fitting.tree import fit_tree
 from matchtree_trainer.learners import LEARNERS
 from matchtree_trainer.learners.examples import draw_examples
@@ -23,7 +24,7 @@ EXHAUSTIVE_USERS = 400
 
 def as_shipped(dataset, settings):
     """What `matchtree train` does."""
-    return fit_tree(dataset, settings).model
+    return tuned_for_search(fit_tree(dataset, settings).model, dataset, settings).model
 
 
 def network_alone(dataset, settings):

@@ -1,25 +1,33 @@
+import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-COLUMNS = 3
-COLOURS = {
-    "matchtree": "C3",
-    "faiss flat": "C7",
-    "faiss IVF": "C0",
-    "faiss HNSW": "C2",
-    "faiss fast-scan": "C4",
+from benchmarks.speed.curves import HIGHEST, fastest
+
+OVERLAPS = np.linspace(0.85, HIGHEST, 59)
+STYLES = {
+    "matchtree": "C3-",
+    "matchtree, untuned tree": "C3:",
+    "faiss IVF": "C0-",
+    "faiss fast-scan": "C4-",
+    "faiss HNSW": "C2-",
 }
 
 
 def plot(results, path):
-    rows = -(-len(results) // COLUMNS)
-    figure = Figure((4.4 * COLUMNS, 3.8 * rows), layout="constrained")
-    for number, (name, sides) in enumerate(results.items(), 1):
-        axes = figure.add_subplot(rows, COLUMNS, number, title=name, yscale="log", xlim=(0.6, 1.01))
-        for side in sides:
-            overlaps, times = zip(*((point.overlap, point.ms) for point in side.curve), strict=True)
-            label = f"{side.name}: {side.build_s:,.1f} s to build, {side.megabytes:,.0f} MB"
-            axes.plot(overlaps, times, ".-", color=COLOURS[side.name], label=label)
+    """Each side's least time at every overlap."""
+    figure = Figure((4.4 * len(results), 3.8), layout="constrained")
+    for number, (title, curves) in enumerate(results.items(), 1):
+        axes = figure.add_subplot(1, len(results), number, yscale="log")
+        for name, style in STYLES.items():
+            axes.plot(OVERLAPS, [fastest(curves[name], each)[0] for each in OVERLAPS], style, label=name)
         axes.set(xlabel="Overlap with the exact top 200", ylabel="ms a search")
+        axes.set_title(title, fontsize=10)
+        axes.yaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5)),
+            major_formatter=FormatStrFormatter("%g"),
+            minor_formatter=NullFormatter(),
+        )
         axes.grid(alpha=0.3)
         axes.legend(fontsize=7)
     figure.savefig(path, dpi=90)

@@ -1,27 +1,19 @@
-"""Each side builds an index, and offers ways to search it: series of settings, from the cheapest up."""
+"""Each side offers series of searches. A series maps a setting's name to a search, from the cheapest up."""
 
-from dataclasses import dataclass
+import time
 from functools import partial
 
 import faiss
 import numpy as np
 
-from benchmarks.speed.trees import node_vectors, tree_of
-from benchmarks.speed.vectors import K
-from matchtree_core.models.arrays import ranked
-from matchtree_core.search.compiled.layout import lay_out
-from matchtree_core.search.compiled.search import CompiledSearch
 from matchtree_core.search.eligibility import Eligibility
-from matchtree_core.search.plain import beam_widths
-from tests.support.models import model_of
+from matchtree_core.search.plain import MEASURED_K as K
+from matchtree_core.search.searchable import Searchable
+from matchtree_core.search.top_k import top_k
+from matchtree_trainer.evaluation.beam import BEAMS
 
-
-@dataclass
-class Index:
-    bytes: int
-    """With the float32 vectors, which every side keeps."""
-    series: list[dict]
-    """Each maps a setting's name to a search."""
+SMALL = 100_000
+"""Up to this many items, faiss also tries the builds that would be slow to make or to search among more."""
 
 
 def ladder(first, last):
@@ -29,79 +21,75 @@ def ladder(first, last):
     return sorted({round(first * 2 ** (step / 3)) for step in range(int(3 * np.log2(last / first)) + 1)})
 
 
-def layout_and_taper(tree, levels):
-    """Those of a `sequence` scorer with these vectors and no biases."""
-    scorer, count = model_of([], levels[-1], tree, levels).scorer, tree.item_count
-    layout = lay_out(scorer, scorer.inner_products(), tree, np.arange(count), np.zeros(count, np.float32))
-    return layout, scorer.taper
-
-
-def matchtree(items):
-    tree = tree_of(items, np.random.default_rng(0))
-    layout, taper = layout_and_taper(tree, node_vectors(tree, items))
-    everything = Eligibility.of(tree, np.ones(len(items), bool))
+def matchtree(scorer):
+    count = scorer.tree.item_count
+    searchable = Searchable.of(scorer, np.arange(count), np.zeros(count, np.float32))
+    everything = Eligibility.of(searchable.tree, np.ones(count, bool))
+    searchable.compile()
 
     def search(beam, user):
-        found = CompiledSearch(layout, user).best(everything, beam_widths(everything, beam, taper), K)
-        return found.items[ranked(found.scores, K)] if found else []
+        return top_k(searchable.by_vector(user[0, :-2]), everything, beam, K).items
 
-    series = [{f"beam {beam}": partial(search, beam) for beam in ladder(K, 8000)}]
-    return Index(sum(array.nbytes for array in layout) + everything.open_slots.nbytes, series)
+    return [{f"beam {beam}": partial(search, beam) for beam in BEAMS}]
 
 
-def _faiss(factory, items, series, fitted_on=0):
-    index = faiss.index_factory(items.shape[1], factory, faiss.METRIC_INNER_PRODUCT)
-    index.train(items[np.random.default_rng(0).permutation(len(items))[:fitted_on]])
-    index.add(items)
-
-    def search(parameters, user):
-        return index.search(user[None], K, params=parameters)[1][0]
-
-    sizes = []
-    faiss.write_index(index, faiss.PyCallbackIOWriter(lambda piece: sizes.append(len(piece)) or len(piece)))
-    named = [{f"{factory} {name}": partial(search, each) for name, each in one.items()} for one in series]
-    return Index(sum(sizes), named)
+def as_rows(vectors, biases):
+    """(N, D + 2): the bias is one more column, and a zero makes the width even, which PQ needs."""
+    return np.hstack([vectors, biases[:, None], np.zeros((len(biases), 1))], dtype=np.float32)
 
 
-def flat(items):
-    return _faiss("Flat", items, [{"": None}])
+def built(factory, items, folder):
+    path = folder / f"{factory}.faiss"
+    if not path.exists():
+        started = time.process_time()
+        index = faiss.index_factory(items.shape[1], factory, faiss.METRIC_INNER_PRODUCT)
+        fitted = max(40 * getattr(index, "nlist", 0), 20_000)
+        index.train(items[np.random.default_rng(0).permutation(len(items))[:fitted]])
+        index.add(items)
+        print(f"Built {factory} in {time.process_time() - started:.0f} s", flush=True)
+        faiss.write_index(index, str(path))
+    return faiss.read_index(str(path))
 
 
-def ivf(lists, items):
-    probes = {f"nprobe {count}": faiss.SearchParametersIVF(nprobe=count) for count in ladder(1, lists)}
-    return _faiss(f"IVF{lists},Flat", items, [probes], 40 * lists)
+def faiss_sides(scorer, folder):
+    items = as_rows(scorer.item_vectors, scorer.biases[-1])
+    items -= items.mean(axis=0)  # It changes no list, and clusters and codes get more precise.
+    (count, width), small = items.shape, len(items) <= SMALL
+    flat = faiss.IndexFlatIP(width)
+    flat.add(items)
 
+    def series(index, name, settings):
+        def search(parameters, user):
+            return index.search(user, K, params=parameters)[1][0]
 
-def hnsw(links, items):
-    widths = {f"efSearch {ef}": faiss.SearchParametersHNSW(efSearch=ef) for ef in ladder(16, 4000)}
-    return _faiss(f"HNSW{links},Flat", items, [widths])
+        return {f"{name}, {setting}": partial(search, each) for setting, each in settings.items()}
 
+    def probes(lists):
+        return {f"nprobe {each}": faiss.SearchParametersIVF(nprobe=each) for each in ladder(1, lists)}
 
-def fast_scan(lists, codes, items):
-    series = [
-        {
-            f"nprobe {count}, refining {factor}k": faiss.IndexRefineSearchParameters(
-                k_factor=factor, base_index_params=faiss.SearchParametersIVF(nprobe=count)
-            )
-            for count in ladder(1, lists)
-        }
-        for factor in (1.25, 2, 4, 8)
-    ]
-    return _faiss(f"IVF{lists},{codes},RFlat", items, series, 40 * lists)
+    def ivf(lists, code):
+        return series(built(f"IVF{lists},{code}", items, folder), f"IVF{lists},{code}", probes(lists))
 
+    def hnsw(links):
+        widths = {f"efSearch {each}": faiss.SearchParametersHNSW(efSearch=each) for each in ladder(32, 4096)}
+        return series(built(f"HNSW{links}", items, folder), f"HNSW{links}", widths)
 
-def builders(items, most_tuned):
-    """By side, every build that is tried. Past `most_tuned` items there is one, and none for HNSW."""
-    count, width = items.shape
+    def fast_scan(factory, settings):
+        index = faiss.IndexRefine(built(factory, items, folder), flat)
+        for factor in (1.25, 1.5, 2, 3, 4, 8):
+            refined = {
+                name: faiss.IndexRefineSearchParameters(k_factor=factor, base_index_params=each)
+                for name, each in settings.items()
+            }
+            yield series(index, f"{factory}, refining {factor}k", refined)
+
     root = 2 ** round(np.log2(count) / 2)
-    lists = [each for each in (root, 2 * root, 4 * root, 8 * root) if 40 * each <= count]
-    codes = [f"PQ{width}x4fs", f"PQ{width // 2}x4fs", f"PQ{width // 2}x4fsr"]
-    if count > most_tuned:
-        lists, codes = [2 * root], codes[:1]
+    lists, codes = (root // 4, root, 2 * root), (f"PQ{width}x4fs", f"PQ{width // 2}x4fs")
+    scans = {f"IVF{each},{code}r": probes(each) for each in lists for code in codes}
+    scans |= {code: {"all": None} for code in codes if small}
     return {
-        "matchtree": [matchtree],
-        "faiss flat": [flat],
-        "faiss IVF": [partial(ivf, each) for each in lists],
-        "faiss HNSW": [partial(hnsw, links) for links in (16, 32) if count <= most_tuned],
-        "faiss fast-scan": [partial(fast_scan, each, code) for each in lists[-3:] for code in codes],
+        "faiss flat": [series(flat, "Flat", {"all": None})],
+        "faiss IVF": [ivf(each, code) for each in lists for code in ("Flat", "SQ8")],
+        "faiss fast-scan": [each for scan in scans.items() for each in fast_scan(*scan)],
+        "faiss HNSW": [hnsw(links) for links in ((16, 32) if small else (16,))],
     }

@@ -3,7 +3,9 @@
 import numpy as np
 
 from matchtree_core.models.arrays import unit
+from matchtree_core.search.compiled.layout import lay_out
 from matchtree_trainer.trees.kmeans import kmeans_tree
+from tests.support.models import model_of
 
 BRANCHING = 8
 NORM_POWER = 8
@@ -17,3 +19,10 @@ def tree_of(items, rng):
 
 def node_vectors(tree, items):
     return [*tree.means(items, np.linalg.norm(items, axis=1).astype(float) ** NORM_POWER), items]
+
+
+def layout_and_taper(tree, levels):
+    """Those of a `sequence` scorer with these vectors and no biases."""
+    scorer, count = model_of([], levels[-1], tree, levels).scorer, tree.item_count
+    layout = lay_out(scorer, scorer.inner_products(), tree, np.arange(count), np.zeros(count, np.float32))
+    return layout, scorer.taper

@@ -17,7 +17,9 @@ from matchtree_core.schema.queries import Query, TagsQuery
 from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.event_table import catalogue_of
 from matchtree_core.serving.indexes.catalogue import Catalogue
-from matchtree_core.serving.pipeline import Pipeline
+from matchtree_core.serving.lookup import look_up
+from matchtree_core.serving.page import Page
+from matchtree_core.serving.pipeline import NO_HISTORY, Pipeline
 from matchtree_core.storage.eventlog.archive import catch_up
 from matchtree_core.storage.eventlog.log import EventLog
 from matchtree_trainer.data.dataset import Dataset
@@ -127,7 +129,9 @@ def evaluate(
         **compare(ours | baselines, list(ours), answers, protocol.ks, settings.seed),
         "segments": by_segment(ours | baselines, answers, trained_on, protocol.ks),
         "beam": {
-            "width": max(settings.beam, k),
+            "width": Page(look_up(query, NO_HISTORY, catalogue, settings.beam, ())).beam_for(
+                k, models.tree.beam
+            ),
             "k": k,
             "levels": beam_recall(pipeline, [case.asking(query) for case in cases[:_EXHAUSTIVE_USERS]]),
         },

@@ -40,6 +40,8 @@ class TreeModel:
     """None where it did not help."""
     usual_gap_ms: int = 0
     """Between two events of one visit."""
+    beam: int | None = None
+    """The narrowest that found enough of the best items, if training measured one."""
 
     @cached_property
     def directions(self) -> Directions:
@@ -68,6 +70,7 @@ class TreeModel:
             if config.get("rescorer")
             else None,
             config.get("usual_gap_ms", 0),
+            config.get("beam"),
         )
 
     def config(self) -> dict[str, Any]:
@@ -82,6 +85,7 @@ class TreeModel:
             "rescorer": self.rescorer and self.rescorer.config(),
             "usual_gap_ms": self.usual_gap_ms,
             "unjudged_starts": self.unjudged_starts,
+            "beam": self.beam,
             **ids,
         }
 

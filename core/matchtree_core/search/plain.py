@@ -11,6 +11,8 @@ from matchtree_core.search.eligibility import Eligibility
 
 WIDENING = 0.2
 """With a share s of the items eligible the best lie further apart: the beam grows by s ** -WIDENING."""
+MEASURED_K = 200
+"""The length of the lists on which training measures a model's beam."""
 _NARROWEST = 32
 
 

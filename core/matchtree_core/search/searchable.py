@@ -40,6 +40,8 @@ class Searchable:
     new: NewVectors
     compiled: tuple[InnerProducts, Layout] | None
     signals: Signals | None = None
+    beam: int | None = None
+    """The model's, which holds for users' scores."""
 
     @classmethod
     def of(cls, scorer: Scorer, proxies: Ints, penalties: Floats, new: NewVectors = NO_NEW_VECTORS) -> Self:
@@ -60,11 +62,8 @@ class Searchable:
             scoring = self.by_vector(self.compiled[0].user_vector(user.history), terms)
         else:
             scoring = Scoring(self.over_leaves(self.scorer.for_user(user.history)), terms, self.scorer.taper)
-        return (
-            replace(scoring, bonuses={"repeat": terms.repeats(scoring.score)})
-            if terms and user.may_repeat
-            else scoring
-        )
+        bonuses = {"repeat": terms.repeats(scoring.score)} if terms and user.may_repeat else {}
+        return replace(scoring, bonuses=bonuses, beam=self.beam)
 
     def by_vector(self, vector: Floats, terms: UserTerms | None = None) -> Scoring:
         """For a scorer that offers inner products."""

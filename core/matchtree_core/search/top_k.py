@@ -32,6 +32,8 @@ class Scoring:
     boosts: Boosts | None = None
     bonuses: Mapping[str, Found] = field(default_factory=dict)
     """By name, terms of a few items, ascending. Those are scored whether or not the beam reaches them."""
+    beam: int | None = None
+    """The one that training measured for scores of this kind."""
 
     def total(self, level: int, nodes: Ints) -> Floats:
         """Without the bonuses."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from matchtree_core.models.arrays import NO_INDICES, Ints, distinct
 from matchtree_core.models.history import Context
-from matchtree_core.schema.cursors import KEY_BYTES, read_cursor
+from matchtree_core.schema.cursors import read_cursor
 from matchtree_core.schema.fields import now_ms
 from matchtree_core.schema.interest import without_interest
 from matchtree_core.schema.queries import Query, Visit
@@ -36,7 +36,8 @@ class Request:
     shown: bytes
     """The keys of the earlier pages' items."""
     filters: Filters
-    beam: int
+    beam: int | None
+    """None leaves it to the model."""
 
     @property
     def own_items(self) -> Ints:
@@ -50,7 +51,7 @@ def look_up(
     query: Query,
     stored: UserRecord,
     catalogue: Catalogue,
-    beam: int,
+    beam: int | None,
     impression_types: Collection[str],
     gap_ms: int = 0,
 ) -> Request:
@@ -79,8 +80,6 @@ def look_up(
 
     allowed, excluded = None if query.allow is None else catalogue.known(query.allow), np.concatenate(barred)
     filters = Filters(CatalogueFilter.of(query), allowed, excluded[excluded >= 0])
-    # Each page lies further down, so its beam is as wide as all the pages so far.
-    beam = max(beam, query.k + len(shown) // KEY_BYTES)
     return Request(
         query, catalogue, user, interests, labels | (query.context or {}), given, shown, filters, beam
     )

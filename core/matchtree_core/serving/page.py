@@ -8,8 +8,9 @@ import numpy as np
 from matchtree_core.models.arrays import NO_INDICES, Ints, distinct
 from matchtree_core.schema.cursors import KEY_BYTES
 from matchtree_core.schema.queries import RankQuery
+from matchtree_core.schema.settings.serving import DEFAULT_BEAM
 from matchtree_core.search.eligibility import Eligibility
-from matchtree_core.search.plain import Found
+from matchtree_core.search.plain import MEASURED_K, Found
 from matchtree_core.serving.lookup import Request
 
 _MOST_OVERSAMPLING = 8
@@ -43,9 +44,15 @@ class Page:
         factor *= 4 if self.request.query.max_per_category else 1
         return round(self.room * min(factor, _MOST_OVERSAMPLING)) + len(self._own)
 
-    def beam_for(self, count: int) -> int:
-        """A node has several items, so half as many nodes as items will do."""
-        return max(self.request.beam, count // 2)
+    def beam_for(self, count: int, measured: int | None) -> int:
+        """To find `count` items. The request's beam, if it has one, overrides the model's `measured` one."""
+        request = self.request
+        # Each page lies further down, so its beam is as wide as for all the pages so far.
+        depth = request.query.k + len(request.shown) // KEY_BYTES
+        if measured and not request.beam:
+            return measured * max(depth, count, MEASURED_K) // MEASURED_K
+        # A node has several items, so half as many nodes as items will do.
+        return max(request.beam or DEFAULT_BEAM, depth, count // 2)
 
     def pin(self, eligibility: Eligibility) -> None:
         """Comes before `take`. A pin of a later page keeps its item out of this one."""

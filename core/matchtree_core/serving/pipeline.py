@@ -31,12 +31,12 @@ class Pipeline:
     """It does no I/O: the caller reads the user's stored history, from Redis or from a table."""
 
     indexes: Indexes
-    beam: int
+    beam: int | None
     batched: BatchedSearch | None = None
     impression_types: Collection[str] = IMPRESSION_TYPES
 
     @classmethod
-    def of(cls, catalogue: Catalogue, models: Version, beam: int, version: str | None = None) -> Self:
+    def of(cls, catalogue: Catalogue, models: Version, beam: int | None, version: str | None = None) -> Self:
         return cls(Indexes.of(PopularIndex.of(catalogue), models, version), beam)
 
     def run(self, query: Query, stored: UserRecord = NO_HISTORY, trace: Trace | None = None) -> Answer:
@@ -87,9 +87,8 @@ class Pipeline:
                     encoded = encode(request, self.indexes)[0] if on_host else None
                     count = first_count(encoded, page) if encoded else page.shortlist
                     waiting[place] = encoded, page, eligibility, count
-                    rows.append(
-                        Row.of(index.searchable, place, user, eligibility, page.beam_for(count), count)
-                    )
+                    beam = page.beam_for(count, index.model.beam)
+                    rows.append(Row.of(index.searchable, place, user, eligibility, beam, count))
             for place, found in self.batched.top_k(index.searchable, rows).items():
                 encoded, page, eligibility, count = waiting[place]
                 if encoded:

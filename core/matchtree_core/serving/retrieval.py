@@ -31,7 +31,9 @@ def retrieve(
         if len(barred := page.barred()):
             eligibility = eligibility.without(barred)
         beams: list[Ints] = []
-        found = top_k(scoring, eligibility, page.beam_for(count), count, beams if trace else None)
+        found = top_k(
+            scoring, eligibility, page.beam_for(count, scoring.beam), count, beams if trace else None
+        )
         if trace:
             trace.searches.append(Search(scoring, eligibility, beams, found))
         yield found, eligibility

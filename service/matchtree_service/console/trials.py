@@ -10,6 +10,7 @@ from pydantic import Field
 from matchtree_core.schema.fields import MAX_LIST_LENGTH, Tag
 from matchtree_core.schema.queries import Query, TagsQuery
 from matchtree_core.schema.settings import Settings
+from matchtree_core.schema.settings.serving import DEFAULT_BEAM
 from matchtree_core.storage.online.store import LiveStore
 from matchtree_service.candidates import read_history
 from matchtree_service.console.browsing import records_of, summary
@@ -46,7 +47,7 @@ def trials_router(
         pipeline = replace(pipelines.current(query.routing_key), beam=trial.beam or settings.beam)
         answer = await asyncio.to_thread(pipeline.run, query, stored)
         drawing = await asyncio.to_thread(draw_search, pipeline, query, stored)
-        candidates = answer.rows()
+        candidates, index = answer.rows(), pipeline.indexes.tree
         events = zip(stored.item_ids, stored.types, stored.times, strict=True)
         history = [
             {"item_id": item_id, "type": kind, "timestamp": int(time)}
@@ -57,7 +58,7 @@ def trials_router(
         return {
             "model_version": answer.version,
             "catalogue_size": pipeline.indexes.catalogue.size,
-            "served_beam": settings.beam,
+            "served_beam": settings.beam or (index and index.model.beam) or DEFAULT_BEAM,
             "events": len(stored.item_ids),
             "history": history,
             "candidates": candidates,

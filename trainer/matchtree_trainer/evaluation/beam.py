@@ -1,14 +1,42 @@
-"""What the beam loses, level by level, against scoring every item."""
+"""What the beam loses against scoring every item, and how wide it must be."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from matchtree_core.models.arrays import Ints
 from matchtree_core.schema.queries import Query
 from matchtree_core.schema.records import UserRecord
+from matchtree_core.search.eligibility import Eligibility
+from matchtree_core.search.plain import MEASURED_K
+from matchtree_core.search.searchable import Searchable, UserInputs
+from matchtree_core.search.top_k import Scoring, top_k
 from matchtree_core.serving.pipeline import Pipeline
 from matchtree_core.serving.trace import Trace
+
+BEAMS = [round(50 * 2 ** (step / 4)) for step in range(25)]
+"""Those that a model may be given, from 50 to 3,200."""
+_EXACT_BEAM = 4 * BEAMS[-1]
+"""Reaches every item of up to 100,000 or so, and stands in for that among more."""
+
+
+def best_items(model: Searchable, scorings: Iterable[Scoring], beam: int) -> list[Ints]:
+    everything = Eligibility.of(model.tree, np.ones(model.tree.item_count, bool))
+    return [top_k(scoring, everything, beam, MEASURED_K).items for scoring in scorings]
+
+
+def narrowest_beam(model: Searchable, users: Sequence[UserInputs], overlap: float) -> int:
+    """The first of `BEAMS` that finds this share of the users' best items, or else the last."""
+    scorings = [model.scoring(user) for user in users]
+    exact = best_items(model, scorings, _EXACT_BEAM)
+
+    def suffices(beam: int) -> bool:
+        pairs = zip(exact, best_items(model, scorings, beam), strict=True)
+        return bool(np.mean([np.isin(*pair).mean() for pair in pairs]) >= overlap)
+
+    return BEAMS[bisect_left(BEAMS, True, hi=len(BEAMS) - 1, key=suffices)]
 
 
 def beam_recall(pipeline: Pipeline, queries: Sequence[tuple[Query, UserRecord]]) -> list[dict[str, float]]:

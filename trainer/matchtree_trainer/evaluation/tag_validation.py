@@ -127,7 +127,7 @@ class Validation:
         popularity = self._item_users.astype(np.float32)
         return self._reciprocal_ranks(lambda users: np.tile(popularity, (len(self._users[users]), 1)))
 
-    def served(self, bundles: Sequence[TagBundle | None], beam: int) -> Iterator[NDArray[np.float64]]:
+    def served(self, bundles: Sequence[TagBundle | None], beam: int | None) -> Iterator[NDArray[np.float64]]:
         """As `score`, but in the lists that the pipeline gives the fresh users. None is "most popular"."""
         known, users = self._known, self._held_out.filter("fresh")
         events = known.events.join(users, on="user_id", how="semi", maintain_order="left")

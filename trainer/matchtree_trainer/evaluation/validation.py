@@ -47,7 +47,7 @@ class Validation:
     catalogue: Catalogue
     cases: Sequence[Case]
     exclude_seen: bool
-    beam: int
+    beam: int | None
     past: Timeline | None = None
     """With it, each case meets the popularity of its own time, and not that of the log's end."""
 

@@ -23,6 +23,7 @@ from matchtree_trainer.data.objective import choose_objective
 from matchtree_trainer.data.preparation import prepared
 from matchtree_trainer.data.shards import tag_sample
 from matchtree_trainer.fitting.cooccurrence import count_cooccurrence
+from matchtree_trainer.fitting.search import with_tuned_search
 from matchtree_trainer.fitting.tags import TagFit, fit_tags
 from matchtree_trainer.fitting.tree import MAX_UNJUDGED_STARTS, TreeFit, fit_tree
 from matchtree_trainer.fitting.workers import assisted
@@ -105,6 +106,7 @@ def _train_tree(
     dataset = Dataset.of_shards(data.shards_for("tree"), data.items, settings.type_weights, data.scratch)
     with assisted(dataset, settings, start):
         fit = fit_tree(dataset, settings, start, reporter.progress)
+    fit = with_tuned_search(fit, dataset, settings, reporter.progress)
     if start and not fit.facts["warm_start"]:
         reporter.note(
             "Trained from nothing: the serving model is of another kind, or has had "

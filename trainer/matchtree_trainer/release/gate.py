@@ -28,7 +28,7 @@ _MIN_COVERAGE = 1.5
 """In list lengths: the probes' lists together must hold this many distinct items."""
 
 
-def judge(trained: Trained, serving: Version, beam: int, *, force: bool = False) -> list[Verdict]:
+def judge(trained: Trained, serving: Version, beam: int | None, *, force: bool = False) -> list[Verdict]:
     verdicts = [judge_tree(trained.tree, serving.tree, force=force)] if trained.tree else []
     return verdicts + ([judge_tags(trained.tags, serving.tags, beam, force=force)] if trained.tags else [])
 
@@ -42,7 +42,7 @@ def judge_tree(fit: TreeFit, serving: TreeModel | None, *, force: bool = False) 
     return _compared("tree", "NDCG@200", len(fresh.cases), scores, force)
 
 
-def judge_tags(fit: TagFit, serving: TagBundle | None, beam: int, *, force: bool = False) -> Verdict:
+def judge_tags(fit: TagFit, serving: TagBundle | None, beam: int | None, *, force: bool = False) -> Verdict:
     if fault := _tag_fault(fit.bundle):
         return Verdict("tags", False, fault)
     bundles = [fit.before_refit, None, *([serving] if serving else [])]

@@ -7,7 +7,10 @@ In a large catalogue the best items are a few popular ones. Among thousands of o
 would be lost in its node's mean, so items are grouped by popularity as well as by direction.
 """
 
+from collections.abc import Callable
+
 import numpy as np
+from scipy.sparse import csr_array
 
 from matchtree_core.models.arrays import Floats, Ints, Ragged, unit
 from matchtree_core.models.tree import Tree
@@ -39,14 +42,14 @@ def kmeans_tree(
         vectors = _with_popularity(directions, popularity)
     while len(vectors) > span * _WIDEST:
         span *= branching
-    clusters = _clusters(vectors, span, rng)
+    clusters = clusters_of(vectors, span, rng, directions_of)
     # Higher nodes go by direction alone: one of mixed tastes would point nowhere, and be pruned.
-    parents = [*kmeans_tree(_centres(directions, clusters), branching, rng).parents, clusters]
+    parents = [*kmeans_tree(directions_of(directions, clusters), branching, rng).parents, clusters]
     while (span := span // branching) > 1:
         groups, finer = Ragged.grouping(clusters, len(parents[-2])), np.empty_like(clusters)
         above: list[int] = []
         for group in range(len(groups)):
-            split = _clusters(vectors[groups[group]], span, rng)
+            split = clusters_of(vectors[groups[group]], span, rng, directions_of)
             finer[groups[group]] = len(above) + split
             above += [group] * (int(split.max()) + 1)
         parents[-1:] = [np.array(above), clusters := finer]
@@ -60,7 +63,9 @@ def _with_popularity(directions: Floats, popularity: Floats) -> Floats:
     return np.hstack([directions, np.cos(angles)[:, None], np.sin(angles)[:, None]], dtype=np.float32)
 
 
-def _clusters(vectors: Floats, size: int, rng: np.random.Generator) -> Ints:
+def clusters_of(
+    vectors: Floats, size: int, rng: np.random.Generator, centres_of: Callable[[Floats, Ints], Floats]
+) -> Ints:
     """Each row's cluster, of about `size` rows. They are numbered from 0, and none is empty."""
     count = -(-len(vectors) // size)
     if count == 1:
@@ -71,7 +76,7 @@ def _clusters(vectors: Floats, size: int, rng: np.random.Generator) -> Ints:
         earlier, nearest = nearest, _nearest(sample, centres)
         if np.array_equal(earlier, nearest):
             break
-        centres = _centres(sample, nearest)
+        centres = centres_of(sample, nearest)
     nearest = _nearest(vectors, centres)
     order = np.argsort(nearest, kind="stable")
     places = np.arange(len(order)) - nearest[order].searchsorted(nearest[order])
@@ -80,11 +85,22 @@ def _clusters(vectors: Floats, size: int, rng: np.random.Generator) -> Ints:
 
 
 def _nearest(vectors: Floats, centres: Floats) -> Ints:
-    pieces = range(0, len(vectors), _ROWS_AT_ONCE)
-    return np.concatenate([(vectors[at : at + _ROWS_AT_ONCE] @ centres.T).argmax(axis=1) for at in pieces])
+    halves, nearest = np.einsum("md,md->m", centres, centres) / 2, []
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        products = vectors[start : start + _ROWS_AT_ONCE] @ centres.T
+        nearest.append(np.subtract(products, halves, out=products).argmax(axis=1))
+    return np.concatenate(nearest)
 
 
-def _centres(vectors: Floats, clusters: Ints) -> Floats:
+def means_of(vectors: Floats, clusters: Ints) -> Floats:
+    """The mean of each cluster that has a row."""
+    sizes = np.bincount(clusters)
+    shares = csr_array((1 / sizes[clusters].astype(np.float32), (clusters, np.arange(len(clusters)))))
+    means: Floats = (shares @ vectors)[sizes > 0]
+    return means
+
+
+def directions_of(vectors: Floats, clusters: Ints) -> Floats:
     """The direction of each cluster that has a row."""
     sizes = np.bincount(clusters)
     starts = (sizes.cumsum() - sizes)[sizes > 0]

@@ -28,6 +28,8 @@ class InnerProducts:
     codes: Codes
     biases: Sequence[Floats]
     """By level (nodes,)."""
+    with_nodes: Callable[[Tree, Sequence[Floats]], "Scorer"]
+    """The same items under an equally deep tree, given its inner levels (nodes, D + 1), the biases last."""
 
 
 class Scorer(ABC):

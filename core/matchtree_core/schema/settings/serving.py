@@ -9,6 +9,8 @@ from matchtree_core.schema.records import DISLIKE, PURCHASE, RETURN
 from matchtree_core.schema.settings.http import split_at_commas
 
 DEFAULT_BATCH = 256
+DEFAULT_BEAM = 400
+"""Where neither the settings nor the model give one."""
 
 
 def _with_the_default(types: tuple[str, ...]) -> tuple[str, ...]:
@@ -27,8 +29,12 @@ class ServingSettings(BaseModel):
     device: str = Field(
         "cpu", pattern=r"^(cpu|cuda(:\d+)?)$", description="Where models train and score: `cpu` or `cuda`."
     )
-    beam: int = Field(
-        400, ge=1, le=100_000, description="Nodes that the search keeps on each level; never fewer than k."
+    beam: int | None = Field(
+        None,
+        ge=1,
+        le=100_000,
+        description="Nodes that the search keeps on each level; never fewer than k. "
+        "Unset, what training measured for the model, or else 400.",
     )
     search_batch: int | None = Field(
         None,

@@ -48,6 +48,12 @@ class TrainingSettings(BaseModel):
         le=10_000,
         description="Passes over the events, before the refit's one or more. Unset, the scorer chooses.",
     )
+    beam_overlap: float = Field(
+        0.995,
+        gt=0,
+        le=1,
+        description="Share of the exhaustive top 200 that the model's beam must find. Less is faster.",
+    )
     seed: int = Field(0, ge=0, lt=2**32, description="Seeds every random choice in training.")
     tag_model: TagModelName = Field("hdlpr-ns", description="The model behind `/v1/candidates/tags`.")
     min_tag_uses: int = Field(5, ge=1, description="Tags used less often are left out of the tag model.")

@@ -57,7 +57,7 @@ class TreeIndex:
             _ = catalogue.activity.shop_decayed, catalogue.activity.first_days, catalogue.activity.totals
             _ = catalogue.titles.idf, catalogue.categories.idf, catalogue.labels.idf
         filters = FilterCache.of(tree, catalogue, earlier.filters if earlier else None)
-        return cls(model, catalogue, item_map, replace(searchable, signals=signals), filters)
+        return cls(model, catalogue, item_map, replace(searchable, signals=signals, beam=model.beam), filters)
 
     def _overlaid(self, catalogue: Catalogue) -> "TreeIndex":
         """The base's items stay where they lie, and the later ones are loose leaves."""

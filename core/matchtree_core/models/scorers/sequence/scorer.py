@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -54,7 +55,13 @@ class SequenceScorer(Scorer):
         return self.for_vector(self.user_vector(history))
 
     def inner_products(self) -> InnerProducts:
-        return InnerProducts(self.user_vector, self.for_vector, self.codes, self.biases)
+        return InnerProducts(self.user_vector, self.for_vector, self.codes, self.biases, self.with_nodes)
+
+    def with_nodes(self, tree: Tree, levels: Sequence[Floats]) -> "SequenceScorer":
+        arrays = {name: array for name, array in self.arrays.items() if not name.startswith("codes.")}
+        for level, rows in enumerate(levels):
+            arrays[f"vectors.{level}"], arrays[f"biases.{level}"] = rows[:, :-1], rows[:, -1].copy()
+        return SequenceScorer(self.config, arrays, tree, self.device)
 
     def batched(self, device: str) -> BatchScorer:
         encoder, items = deepcopy(self.encoder).to(device), mirrored(self.item_vectors, device)

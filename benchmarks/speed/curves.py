@@ -1,0 +1,70 @@
+"""Time against overlap for every series of searches, with all sides timed in turns."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+LOWEST, HIGHEST = 0.8, 0.995
+"""The overlaps between which a series is timed."""
+ROUNDS = 7
+SECONDS_A_TURN = 0.04
+SLOWEST_MS = 5
+
+
+@dataclass
+class Point:
+    setting: str
+    search: Callable
+    overlap: float
+    turns: list[float] = field(default_factory=list)
+
+    @property
+    def ms(self):
+        return float(np.median(self.turns))
+
+
+def curve(series, users, exact):
+    """Ends where it reaches HIGHEST, gains no more, or has become far too slow."""
+    points = []
+    for setting, search in series.items():
+        started = time.thread_time()
+        lists = [search(user) for user in users]
+        ms = 1000 * (time.thread_time() - started) / len(users)
+        overlap = np.mean(
+            [len({*found.tolist()} & {*top.tolist()}) for found, top in zip(lists, exact, strict=True)]
+        )
+        points.append(Point(setting, search, overlap / exact.shape[1]))
+        stalled = len(points) > 1 and points[-1].overlap < points[-2].overlap + 0.001
+        if points[-1].overlap >= HIGHEST or stalled or ms > SLOWEST_MS:
+            break
+    return [
+        point
+        for point, after in zip(points, [*points[1:], None], strict=True)
+        if not after or after.overlap > LOWEST
+    ]
+
+
+def time_in_turns(points, users, rng):
+    """In CPU time. A turn asks no user twice, so a large index is met out of the cache."""
+    for _ in range(ROUNDS):
+        for place in rng.permutation(len(points)):
+            point, asked = points[place], 0
+            some = np.array_split(users[rng.permutation(len(users))], 30)
+            started = time.thread_time()
+            while some and time.thread_time() - started < SECONDS_A_TURN:
+                for user in some.pop():
+                    point.search(user)
+                    asked += 1
+            point.turns.append(1000 * (time.thread_time() - started) / asked)
+
+
+def fastest(curves, overlap):
+    """The least time at this overlap, on the line between two settings, and the higher one's name."""
+    reached = [
+        (np.interp(overlap, [each.overlap for each in points], [each.ms for each in points]), enough.setting)
+        for points in curves
+        if (enough := next((each for each in points if each.overlap >= overlap), None))
+    ]
+    return min(reached, default=(np.inf, "never reaches it"))

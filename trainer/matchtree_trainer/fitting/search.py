@@ -1,0 +1,75 @@
+"""The last step for a tree model: relearn its tree for the search, and measure the beam that it needs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from matchtree_core.models.tree_model import TreeModel
+from matchtree_core.models.version import all_finite
+from matchtree_core.schema.queries import Query
+from matchtree_core.schema.settings import Settings
+from matchtree_core.schema.settings.serving import DEFAULT_BEAM
+from matchtree_core.search.searchable import Searchable, UserInputs
+from matchtree_core.serving.indexes.tree import TreeIndex
+from matchtree_core.serving.lookup import look_up
+from matchtree_trainer.data.dataset import Dataset
+from matchtree_trainer.evaluation.beam import best_items, narrowest_beam
+from matchtree_trainer.fitting.tree import TreeFit
+from matchtree_trainer.reporting import Progress
+from matchtree_trainer.trees.regrouping import regrouped
+
+_FEWEST_MEASURED, _MOST_MEASURED = 50, 300
+_FEWEST_FITTED, _ITEMS_A_USER = 6000, 50
+"""The tree is relearnt on that many users, or on one for so many items, if the log has them."""
+
+
+class Tuning(NamedTuple):
+    model: TreeModel
+    untuned_beam: int | None
+    """What the tree of training needs for the same overlap."""
+
+
+def with_tuned_search(fit: TreeFit, dataset: Dataset, settings: Settings, progress: Progress) -> TreeFit:
+    progress("Tuning the search", 0)
+    model, untuned_beam = tuned_for_search(fit.model, dataset, settings)
+    # The gate sets it beside the serving model, so it must find as much of its own best items.
+    return replace(fit, model=model, before_refit=replace(fit.before_refit, beam=untuned_beam))
+
+
+def tuned_for_search(model: TreeModel, dataset: Dataset, settings: Settings) -> Tuning:
+    """No item's score changes. A model whose tree fits in the default beam is left as it is."""
+    measured, rng = min(len(dataset.user_ids) // 2, _MOST_MEASURED), np.random.default_rng(settings.seed)
+    small = max(model.scorer.tree.sizes[:-1], default=0) <= DEFAULT_BEAM or measured < _FEWEST_MEASURED
+    published = settings.preset == "paper" and settings.scorer != "sequence"
+    if small or published or not all_finite(model.scorer.arrays):  # The gate reports the last.
+        return Tuning(model, None)
+    index = TreeIndex.of(model, dataset.catalogue_after(dataset.timeline))
+    relearn = bool(index.searchable.compiled) and settings.tree == "learnt"
+    fitted = max(_FEWEST_FITTED, dataset.item_count // _ITEMS_A_USER) if relearn else 0
+    records = replace(dataset, history_events=settings.history_events).histories(
+        dataset.timeline, rng.permutation(len(dataset.user_ids))[: measured + fitted]
+    )
+    requests = (look_up(Query(), each, index.catalogue, None, ()) for each in records)
+    users = [inputs for request in requests if (inputs := request.inputs_for(index))]
+
+    untuned_beam = narrowest_beam(index.searchable, users[:measured], settings.beam_overlap)
+    if relearn and users[measured:]:
+        index = TreeIndex.of(_relearnt(model, index.searchable, users[measured:], rng), index.catalogue)
+        if (
+            beam := narrowest_beam(index.searchable, users[:measured], settings.beam_overlap)
+        ) <= untuned_beam:
+            return Tuning(replace(index.model, beam=beam), untuned_beam)
+    return Tuning(replace(model, beam=untuned_beam), untuned_beam)
+
+
+def _relearnt(
+    model: TreeModel, searchable: Searchable, users: Sequence[UserInputs], rng: np.random.Generator
+) -> TreeModel:
+    assert searchable.compiled
+    products = searchable.compiled[0]
+    vectors = np.array([products.user_vector(user.history) for user in users])
+    lists = np.array(best_items(searchable, map(searchable.by_vector, vectors), DEFAULT_BEAM))
+    scorer = regrouped(model.scorer, products, vectors, searchable.proxies[lists], rng)
+    return replace(model, scorer=scorer, stored_directions=None)
