@@ -7,6 +7,7 @@ Models and faiss's indexes are kept in --folder, so a second run only measures. 
 
 import argparse
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -15,29 +16,39 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.quality.scorers import network_alone
 from benchmarks.speed import logs, sides
-from benchmarks.speed.curves import curve, fastest, time_in_turns
+from benchmarks.speed.curves import (
+    FINAL_ROUNDS,
+    FIRST_ROUNDS,
+    TARGETS,
+    curve,
+    fastest,
+    finalists,
+    time_in_turns,
+)
 from benchmarks.speed.plot import plot
 from benchmarks.speed.trained import trained
 from matchtree_core.schema.settings import Settings
 from matchtree_trainer.fitting.tree import fit_tree
-
-TARGETS = (0.95, 0.99)
 
 
 def whole_fit(dataset, settings):
     return fit_tree(dataset, settings).model
 
 
-def compare(data, folder):
-    """By side, a curve for each of its series."""
+def compare(data, folder, most_for_hnsw):
+    """By side, a curve for each of its fastest series."""
     ours = {"matchtree": data.tuned, "matchtree, untuned tree": data.untuned}
     offered = {name: sides.matchtree(model.scorer) for name, model in ours.items()}
-    offered |= sides.faiss_sides(data.tuned.scorer, folder)
+    offered |= sides.faiss_sides(
+        data.tuned.scorer, folder, data.tuned.scorer.tree.item_count <= most_for_hnsw
+    )
     curves = {
         name: [curve(each, data.users, data.exact) for each in series] for name, series in offered.items()
     }
-    points = [point for side in curves.values() for each in side for point in each]
-    time_in_turns(points, data.users, np.random.default_rng(0))
+    curves, rng = {name: side for name, side in curves.items() if side}, np.random.default_rng(0)
+    time_in_turns(chain(*curves.values()), data.users, FIRST_ROUNDS, rng)
+    curves = {name: finalists(side) for name, side in curves.items()}
+    time_in_turns(chain(*curves.values()), data.users, FINAL_ROUNDS, rng)
     return curves
 
 
@@ -58,6 +69,7 @@ def main():
     parser.add_argument("--items", type=int, nargs="*", default=[10**6], help="sizes of generated catalogues")
     parser.add_argument("--reviews", type=Path, nargs="*", default=[], help="as for benchmarks.quality")
     parser.add_argument("--visits", type=Path, nargs="*", default=[], help="folders with a train.txt.gz")
+    parser.add_argument("--most-for-hnsw", type=int, default=10**6, help="items; it is slow to build")
     parser.add_argument("--folder", type=Path, default=Path("benchmarks/runs/speed"))
     parser.add_argument("--plot", type=Path)
     arguments, results = parser.parse_args(), {}
@@ -70,7 +82,7 @@ def main():
         data = trained(load, train, Settings(epochs=epochs), arguments.folder / name)
         log = "a generated log" if name.startswith("generated") else name
         title = f"Trained on {log}, {data.tuned.scorer.tree.item_count:,} items"
-        results[title] = compare(data, arguments.folder / name)
+        results[title] = compare(data, arguments.folder / name, arguments.most_for_hnsw)
         report(title, results[title], data.tuned.beam)
         if arguments.plot:
             plot(results, arguments.plot)

@@ -8,8 +8,11 @@ import numpy as np
 
 LOWEST, HIGHEST = 0.8, 0.995
 """The overlaps between which a series is timed."""
-ROUNDS = 7
-SECONDS_A_TURN = 0.04
+TARGETS = (0.95, 0.99)
+FIRST_ROUNDS, FINAL_ROUNDS = 2, 11
+SECONDS_A_TURN = 0.015
+FINALISTS = 3
+"""Of each side and target, the series that are timed again for the table."""
 SLOWEST_MS = 5
 
 
@@ -46,9 +49,12 @@ def curve(series, users, exact):
     ]
 
 
-def time_in_turns(points, users, rng):
+def time_in_turns(curves, users, rounds, rng):
     """In CPU time. A turn asks no user twice, so a large index is met out of the cache."""
-    for _ in range(ROUNDS):
+    points = [point for each in curves for point in each]
+    for point in points:
+        point.turns.clear()
+    for _ in range(rounds):
         for place in rng.permutation(len(points)):
             point, asked = points[place], 0
             some = np.array_split(users[rng.permutation(len(users))], 30)
@@ -68,3 +74,10 @@ def fastest(curves, overlap):
         if (enough := next((each for each in points if each.overlap >= overlap), None))
     ]
     return min(reached, default=(np.inf, "never reaches it"))
+
+
+def finalists(curves):
+    """The series that are fastest at some target."""
+    places = range(len(curves))
+    orders = (sorted(places, key=lambda place: fastest([curves[place]], target)[0]) for target in TARGETS)
+    return [curves[place] for place in sorted({place for order in orders for place in order[:FINALISTS]})]

@@ -19,8 +19,10 @@ def plot(results, path):
     figure = Figure((4.4 * len(results), 3.8), layout="constrained")
     for number, (title, curves) in enumerate(results.items(), 1):
         axes = figure.add_subplot(1, len(results), number, yscale="log")
-        for name, style in STYLES.items():
-            axes.plot(OVERLAPS, [fastest(curves[name], each)[0] for each in OVERLAPS], style, label=name)
+        for name in filter(curves.get, STYLES):
+            axes.plot(
+                OVERLAPS, [fastest(curves[name], each)[0] for each in OVERLAPS], STYLES[name], label=name
+            )
         axes.set(xlabel="Overlap with the exact top 200", ylabel="ms a search")
         axes.set_title(title, fontsize=10)
         axes.yaxis.set(

@@ -13,7 +13,7 @@ from matchtree_core.search.top_k import top_k
 from matchtree_trainer.evaluation.beam import BEAMS
 
 SMALL = 100_000
-"""Up to this many items, faiss also tries the builds that would be slow to make or to search among more."""
+"""Up to this many items, faiss also tries to scan them all."""
 
 
 def ladder(first, last):
@@ -51,7 +51,7 @@ def built(factory, items, folder):
     return faiss.read_index(str(path))
 
 
-def faiss_sides(scorer, folder):
+def faiss_sides(scorer, folder, with_hnsw):
     items = as_rows(scorer.item_vectors, scorer.biases[-1])
     items -= items.mean(axis=0)  # It changes no list, and clusters and codes get more precise.
     (count, width), small = items.shape, len(items) <= SMALL
@@ -76,7 +76,7 @@ def faiss_sides(scorer, folder):
 
     def fast_scan(factory, settings):
         index = faiss.IndexRefine(built(factory, items, folder), flat)
-        for factor in (1.25, 1.5, 2, 3, 4, 8):
+        for factor in (1.25, 1.5, 2, 4, 8):
             refined = {
                 name: faiss.IndexRefineSearchParameters(k_factor=factor, base_index_params=each)
                 for name, each in settings.items()
@@ -84,12 +84,13 @@ def faiss_sides(scorer, folder):
             yield series(index, f"{factory}, refining {factor}k", refined)
 
     root = 2 ** round(np.log2(count) / 2)
-    lists, codes = (root // 4, root, 2 * root), (f"PQ{width}x4fs", f"PQ{width // 2}x4fs")
-    scans = {f"IVF{each},{code}r": probes(each) for each in lists for code in codes}
-    scans |= {code: {"all": None} for code in codes if small}
+    lists, codes = (root // 4, root, 2 * root), f"PQ{width}x4fs"
+    scans = {f"IVF{each},{codes}r": probes(each) for each in lists[:2]}
+    if small:
+        scans |= {each: {"all": None} for each in (codes, f"PQ{width // 2}x4fs")}
     return {
-        "faiss flat": [series(flat, "Flat", {"all": None})],
+        "faiss flat": [series(flat, "Flat", {"all": None})] if small else [],
         "faiss IVF": [ivf(each, code) for each in lists for code in ("Flat", "SQ8")],
         "faiss fast-scan": [each for scan in scans.items() for each in fast_scan(*scan)],
-        "faiss HNSW": [hnsw(links) for links in ((16, 32) if small else (16,))],
+        "faiss HNSW": [hnsw(32)] if with_hnsw else [],
     }

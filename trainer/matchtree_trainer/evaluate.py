@@ -17,7 +17,6 @@ from matchtree_core.schema.queries import Query, TagsQuery
 from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.event_table import catalogue_of
 from matchtree_core.serving.indexes.catalogue import Catalogue
-from matchtree_core.serving.lookup import look_up
 from matchtree_core.serving.page import Page
 from matchtree_core.serving.pipeline import NO_HISTORY, Pipeline
 from matchtree_core.storage.eventlog.archive import catch_up
@@ -129,9 +128,7 @@ def evaluate(
         **compare(ours | baselines, list(ours), answers, protocol.ks, settings.seed),
         "segments": by_segment(ours | baselines, answers, trained_on, protocol.ks),
         "beam": {
-            "width": Page(look_up(query, NO_HISTORY, catalogue, settings.beam, ())).beam_for(
-                k, models.tree.beam
-            ),
+            "width": Page(pipeline.look_up(query, NO_HISTORY)).beam_for(k, models.tree.beam),
             "k": k,
             "levels": beam_recall(pipeline, [case.asking(query) for case in cases[:_EXHAUSTIVE_USERS]]),
         },
