@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from matchtree_core.http import metrics, problems
 from matchtree_core.models.version import Version, load_version
@@ -25,6 +26,7 @@ from matchtree_core.serving.indexes.popular import PopularIndex
 from matchtree_core.serving.pipeline import Pipeline
 from matchtree_core.serving.snapshot import Snapshot
 from matchtree_core.storage.online.store import LiveStore
+from matchtree_core.threads import behind_requests
 from matchtree_service.follower import Follower
 from matchtree_service.memory import return_free_memory
 from matchtree_service.snapshots import Snapshots
@@ -239,7 +241,10 @@ class Pipelines:
             return False
         try:
             # Single searches are the CPU's work. Only the batched search takes a copy to the device.
-            models = await asyncio.to_thread(load_version, self.registry, version, "cpu")
+            stored = self._is_stored(version)  # Then the snapshot's builder has checked its weights.
+            load = partial(load_version, self.registry, version, "cpu", known_finite=stored)
+            gently = self._models and self._is_large
+            models = await (behind_requests(load) if gently else asyncio.to_thread(load))
             indexes = await self._stored_indexes(version, models) or await self._own_indexes(version, models)
             pipeline = self._pipeline(indexes)
             if self._settings.batch_limit:
@@ -259,10 +264,13 @@ class Pipelines:
         self.load_errors.pop(version, None)
         return True
 
+    def _is_stored(self, version: str) -> bool:
+        return bool((snapshot := self._follower.snapshot) and version in snapshot.record.versions)
+
     async def _stored_indexes(self, version: str, models: Version) -> Indexes | None:
         """From a snapshot, which is built for the version if there is none."""
         snapshot = self._follower.snapshot
-        if not (snapshot and version in snapshot.record.versions):
+        if not (snapshot and self._is_stored(version)):
             if not (self._snapshots and self._is_large):
                 return None
             wanted, name = [*self._models, version], self._snapshot_name

@@ -25,6 +25,7 @@ async def build_snapshot(settings: Settings, versions: Collection[str]) -> None:
     from matchtree_core.models.version import load_version
     from matchtree_core.registry.versions import Registry
     from matchtree_core.serving.snapshot import publish_snapshot
+    from matchtree_core.storage.eventlog.manifests import LogFolder
     from matchtree_core.storage.online.store import LiveStore
     from matchtree_service.follower import Follower
     from matchtree_service.snapshots import Snapshots
@@ -37,6 +38,8 @@ async def build_snapshot(settings: Settings, versions: Collection[str]) -> None:
         except MatchtreeError as error:
             logger.warning("The catalogue's snapshot leaves out model %s: %s", version, error)
     async with LiveStore(settings) as store:
+        store.logged = LogFolder(settings).manifest().logged()
+        await store.require_whole()  # The workers' catalogue is better than that of a Redis that lost data.
         await store.lengthen_feeds()
         snapshots = Snapshots(settings, store)
         follower = Follower(store, earlier := await snapshots.newest())
@@ -46,9 +49,9 @@ async def build_snapshot(settings: Settings, versions: Collection[str]) -> None:
             await follower.scan()
         await follower.follow_activity()
         await follower.follow_items()
+    snapshots.files.prune([earlier.record.name] if earlier else [])
     with threadpool_limits(1):
         name = publish_snapshot(snapshots.files, follower.catalogue, follower.positions, models, began)
-    snapshots.files.prune([name, earlier.record.name] if earlier else [name])
     logger.info("Built the catalogue's snapshot %s in %.1f s.", name, time.monotonic() - began)
 
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from functools import partial
 
 from matchtree_core.registry.snapshot_files import SnapshotRecord
 from matchtree_core.schema.errors import LeaseHeldError, MatchtreeError, UnavailableError
@@ -17,6 +18,7 @@ from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.snapshot import Snapshot, snapshot_files
 from matchtree_core.storage.online.lease import hold_lease
 from matchtree_core.storage.online.store import LiveStore
+from matchtree_core.threads import behind_requests
 from matchtree_service.follower import Follower
 
 logger = logging.getLogger(__name__)
@@ -24,8 +26,8 @@ logger = logging.getLogger(__name__)
 RENEW_AFTER_S, _RENEW_AFTER_BUILDS = 300, 20
 """A snapshot that has changes is renewed after five minutes, or twenty times its build's length if longer."""
 _REST_BUILDS = 4
-RETRY_AFTER_S = 60
-_LOOK_EVERY_S = 0.25
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 60, 3600
+_LOOK_EVERY_S = 0.5
 
 
 class Snapshots:
@@ -34,7 +36,7 @@ class Snapshots:
         self._records: dict[str, SnapshotRecord] = {}
         self._unusable: set[str] = set()
         self._building: asyncio.Task[bool] | None = None
-        self._retry_at, self._closing = 0.0, threading.Event()
+        self._retry_at, self._pause, self._closing = 0.0, _FIRST_PAUSE_S, threading.Event()
 
     async def newest(self, versions: Collection[str] = (), after: str = "") -> Snapshot | None:
         """The newest, if it came `after` that one, has these versions, and the feeds reach back to it."""
@@ -46,12 +48,17 @@ class Snapshots:
             return None
         if record.items < self._settings.snapshot_items or not record.versions.keys() >= {*versions}:
             return None
-        try:
-            if await self._store.feeds_reach(record.positions):
-                return await asyncio.to_thread(Snapshot, self.files, record)
-            cause = "Redis no longer has the changes since"
-        except (ValueError, OSError) as error:
-            cause = str(error)
+        cause, opening = "Redis no longer has the changes since", partial(Snapshot, self.files, record)
+        if await self._store.feeds_reach(record.positions):
+            try:
+                snapshot = await (behind_requests(opening) if after else asyncio.to_thread(opening))
+            except Exception as error:  # Whatever is wrong with it, a scan will do.
+                cause = str(error).rstrip(".")
+                if isinstance(error, UnavailableError):  # This machine could not use a new one either.
+                    self._back_off()
+            else:
+                self._pause = _FIRST_PAUSE_S
+                return snapshot
         self._unusable = {record.name}
         logger.warning("The catalogue's snapshot %s cannot be used: %s.", record.name, cause)
         return None
@@ -64,7 +71,7 @@ class Snapshots:
             joined = self._building and not self._building.done()
             if await self._start(versions, urgent) and not joined:
                 if not (snapshot := await self.newest(versions, after)):
-                    self._retry_at = time.monotonic() + RETRY_AFTER_S
+                    self._back_off()
                 break
             await asyncio.sleep(_LOOK_EVERY_S)
         return snapshot
@@ -84,6 +91,9 @@ class Snapshots:
     def stop(self) -> None:
         """Ends a build, and any wait for one."""
         self._closing.set()
+
+    def _back_off(self) -> None:
+        self._retry_at, self._pause = time.monotonic() + self._pause, min(2 * self._pause, _LONGEST_PAUSE_S)
 
     def _start(self, versions: Collection[str], urgent: bool) -> asyncio.Task[bool]:
         if not self._building or self._building.done():
@@ -111,7 +121,7 @@ class Snapshots:
             return False
         except (MatchtreeError, OSError) as error:
             logger.warning("No snapshot of the catalogue was built: %s", error)
-            self._retry_at = time.monotonic() + RETRY_AFTER_S
+            self._back_off()
             return False
 
     def _run_builder(self, versions: list[str], urgent: bool) -> bool:

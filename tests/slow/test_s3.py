@@ -14,6 +14,8 @@ from matchtree_core.registry.model_files import ModelPart
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.errors import DamagedModelError, UnavailableError
 from matchtree_core.schema.settings import Settings
+from matchtree_core.serving.indexes.catalogue import Catalogue
+from matchtree_core.serving.snapshot import Snapshot, publish_snapshot, snapshot_files
 from matchtree_core.storage.blobs.bucket import Bucket
 from matchtree_core.storage.eventlog.archive import catch_up
 from matchtree_core.storage.eventlog.log import EventLog
@@ -141,6 +143,17 @@ def test_a_machine_keeps_few_copies_of_models_and_replaces_a_damaged_one(s3, dat
 
     assert registry.prune(keep=1) == versions[:-2]
     assert len(s3.find(f"{data_url}/models/versions")) == 2 * 3
+
+
+def test_a_snapshot_of_the_catalogue_reaches_another_machine_through_the_bucket(data_url, tmp_path):
+    here, there = (snapshot_files(Settings(data_url=data_url, data_dir=tmp_path / name)) for name in "ab")
+    for size in 1, 2, 3:
+        publish_snapshot(here, Catalogue().with_ids("xyz"[:size]), {}, {}, 0)
+        snapshot = Snapshot(there, there.record(there.names()[-1]))
+        assert list(snapshot.popular.catalogue.items.ids) == list("xyz"[:size])
+    assert len(list((tmp_path / "b/catalogue-cache").glob("*/arrays.bin"))) == 2
+    here.prune(newest := here.names()[-1:])
+    assert there.names() == newest
 
 
 def test_namespaces_share_a_bucket_and_a_machine_but_no_model(s3, data_url, tmp_path):

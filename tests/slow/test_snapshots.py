@@ -7,9 +7,11 @@ import pytest
 import redis
 
 from matchtree_core.registry.versions import Registry
+from matchtree_core.schema.errors import UnavailableError
 from matchtree_core.schema.queries import Query
 from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.snapshot import snapshot_files
+from matchtree_core.storage.eventlog.archive import catch_up
 from matchtree_core.storage.online import keys
 from matchtree_core.storage.online.store import LiveStore
 from matchtree_service import follower
@@ -101,8 +103,10 @@ def test_two_workers_build_one_snapshot_and_follow_changes_and_a_swap(settings):
 @pytest.mark.usefixtures("built_here")
 def test_a_start_takes_the_changes_since_the_snapshot_and_scans_nothing(settings, client):
     put_on_sale(settings, "i7", "newer")
-    for number in range(2100):  # More than a feed keeps where there are no snapshots.
-        client.xadd(keys.feed(keys.ITEMS), {"ids": f'["{ITEMS[number % 120]}"]'})
+    with client.pipeline() as many:
+        for number in range(2100):  # More than a feed keeps where there are no snapshots.
+            many.xadd(keys.feed(keys.ITEMS), {"ids": f'["{ITEMS[number % 120]}"]'})
+        many.execute()
     put_on_sale(settings, "i8")
     before = scans(client)
     assert started(settings) == (True, {"i7", "i8", "newer"})
@@ -150,3 +154,11 @@ def test_a_large_import_is_served_from_a_copy_until_the_next_snapshot(settings, 
             assert pipelines.catalogue.base.size == len(ITEMS) + len(added)
 
     asyncio.run(follow())
+
+
+def test_no_snapshot_is_built_from_a_redis_that_has_lost_data(settings, client):
+    catch_up(settings)
+    client.flushall()
+    with pytest.raises(UnavailableError, match="restore"):
+        asyncio.run(build_snapshot(settings, []))
+    assert not snapshot_files(settings).names()

@@ -80,7 +80,7 @@ def started(command, env, **options):
 
 
 @contextmanager
-def client_of(process, port):
+def client_of(process, port, ready_within=120):
     """A client for a server process, once that is ready. `client.process` is the process."""
     with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False) as client:
 
@@ -88,15 +88,15 @@ def client_of(process, port):
             assert process.poll() is None, process.output()
             return client.get("/readyz").is_success
 
-        wait_for(ready)
+        wait_for(ready, ready_within)
         client.process = process
         yield client
 
 
 @contextmanager
-def running(settings, command, *flags, port=None):
+def running(settings, command, *flags, port=None, ready_within=120):
     """Run `up`, `serve` or `features`, and yield a client for it."""
     port = port or free_port()
     words = [*MATCHTREE, command, "--port", str(port), *flags]
-    with started(words, environment(settings)) as process, client_of(process, port) as client:
+    with started(words, environment(settings)) as process, client_of(process, port, ready_within) as client:
         yield client

@@ -34,4 +34,4 @@ class Codes(NamedTuple):
 
 def inner_slots(tree: Tree) -> list[Ints]:
     """By inner level, each node's slot."""
-    return [tree.starts[level] + tree.children[level].values.argsort() for level in tree.levels[:-1]]
+    return [slots.astype(np.int64) for slots in Tree(tree.parents[:-1]).slots]

@@ -46,10 +46,10 @@ def all_finite(arrays: Arrays) -> bool:
     return all(np.isfinite([array.min(initial=0), array.max(initial=0)]).all() for array in arrays.values())
 
 
-def load_version(registry: Registry, version: str, device: str) -> Version:
+def load_version(registry: Registry, version: str, device: str, *, known_finite: bool = False) -> Version:
     _, parts = registry.load(version)
     tree, tags, counts = parts.get("tree"), parts.get("tags"), parts.get("cooccurrence")
-    if not all(all_finite(part.arrays) for part in parts.values()):
+    if not known_finite and not all(all_finite(part.arrays) for part in parts.values()):
         raise DamagedModelError(f"Model {version} is damaged: some of its weights are not finite.")
     return Version(
         TreeModel.restore(tree.config, dict(tree.arrays), device) if tree else None,

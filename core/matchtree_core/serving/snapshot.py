@@ -16,7 +16,7 @@ from matchtree_core.serving.indexes import Indexes
 from matchtree_core.serving.indexes.catalogue import Catalogue
 from matchtree_core.serving.indexes.overlay import as_base
 from matchtree_core.serving.indexes.popular import PopularIndex
-from matchtree_core.serving.stored_objects import STORED_FOLDERS, Given, Reader, Writer
+from matchtree_core.serving.stored_objects import Given, Reader, Writer
 
 
 def snapshot_files(settings: StorageSettings) -> SnapshotFiles:
@@ -26,8 +26,8 @@ def snapshot_files(settings: StorageSettings) -> SnapshotFiles:
 @cache
 def _layout() -> str:
     """A hash of the code that makes and reads the arrays, so that no change to it can misread old ones."""
-    root, digest = Path(matchtree_core.__file__).parent, hashlib.sha256()
-    for path in sorted(path for folder in STORED_FOLDERS for path in (root / folder).rglob("*.py")):
+    digest = hashlib.sha256()
+    for path in sorted(Path(matchtree_core.__file__).parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 
@@ -42,7 +42,10 @@ class Snapshot:
 
     def indexes(self, version: str, models: Version) -> Indexes:
         """For one of the record's versions."""
-        indexes: Indexes = self._reader.with_given(models).get(self.record.versions[version])
+        indexes: Indexes
+        indexes, children = self._reader.with_given(models).get(self.record.versions[version])
+        if models.tree:  # Placing a new item needs them, and they take a pass over all items.
+            models.tree.scorer.tree.children = children
         return indexes
 
 
@@ -57,9 +60,12 @@ def publish_snapshot(
     writer, given = Writer(), {version: Given(models) for version, models in versions.items()}
     for models in versions.values():
         catalogue = catalogue.with_ids(models.items_missing_from(catalogue.items))
-    popular = PopularIndex.of(as_base(catalogue))
+    popular = PopularIndex.of(catalogue := as_base(catalogue))
     _ = popular.trending.total_rate, popular.popular.total_rate, popular.newest
-    indexes = {version: Indexes.of(popular, models, version) for version, models in versions.items()}
+    indexes = {
+        version: (Indexes.of(popular, models, version), models.tree and models.tree.scorer.tree.children)
+        for version, models in versions.items()
+    }
     record = SnapshotRecord(
         seconds=time.monotonic() - began,
         items=catalogue.size,

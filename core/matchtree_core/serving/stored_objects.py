@@ -18,8 +18,7 @@ from matchtree_core.models.mapped import MappedFile, address_of
 Node = list[Any]
 """A kind and its details. In those, a plain value stands for itself, and `[n]` for the nth node."""
 
-STORED_FOLDERS = ("models", "search", "serving")
-_OUR_MODULES = tuple(f"matchtree_core.{each}." for each in STORED_FOLDERS)
+_OUR_MODULES = tuple(f"matchtree_core.{each}." for each in ("models", "search", "serving"))
 _COLLECTIONS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, set, frozenset)}
 _ALIGNMENT = 64
 _SPARE_BYTES = 2**23

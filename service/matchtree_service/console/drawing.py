@@ -103,7 +103,7 @@ def _name(catalogue: Catalogue, items: Ints) -> dict[str, Any]:
     while len(names) < _NAMES:
         rows = categories.rows.take(unnamed)
         each, counts = np.unique(rows.values, return_counts=True)
-        members = categories.members.offsets[each + 1] - categories.members.offsets[each]
+        members = categories.members.lengths_of(each)
         tf_idf = counts * np.log(catalogue.size / members) * (counts >= _NAMED_SHARE * len(items))
         if tf_idf.max(initial=0) <= 0:
             break
