@@ -36,26 +36,32 @@ def shop_of(items, rng):
     return Pipeline.of(replace(catalogue, activity=activity), Version(model), Settings().beam)
 
 
-def main():
-    torch.set_num_threads(1)
+def milliseconds(shop, today):
+    """The median of each kind of change."""
     changes = {
         "Availability": lambda now, n: now.with_items([item(n, available=False)]),
         "Category": lambda now, n: now.with_items([item(n, categories=["sale"])]),
         "New item": lambda now, n: now.with_items([item(now.size)]),
-        "Trend": lambda now, n: now.with_activity([ItemActivity(str(n), {DAYS - 1: 50})]),
+        "Trend": lambda now, n: now.with_activity([ItemActivity(str(n), {today: 50})]),
     }
-    print("| Items |", " | ".join(changes), "|\n" + "|---:" * (len(changes) + 1) + "|")
-    for items in (10_000, 100_000, 1_000_000):
-        shop, medians = shop_of(items, np.random.default_rng(0)), []
-        for change in changes.values():
-            seconds = []
-            for number in range(REPEATS):
-                started = time.process_time()
-                popular = shop.indexes.popular
-                shop = shop.following(PopularIndex.of(change(popular.catalogue, number), popular))
-                seconds.append(time.process_time() - started)
-            medians.append(f"{1000 * np.median(seconds):,.0f} ms")
-        print(f"| {items:,} |", " | ".join(medians), "|")
+    medians = {}
+    for name, change in changes.items():
+        seconds = []
+        for number in range(REPEATS):
+            started = time.process_time()
+            popular = shop.indexes.popular
+            shop = shop.following(PopularIndex.of(change(popular.catalogue, number), popular))
+            seconds.append(time.process_time() - started)
+        medians[name] = 1000 * np.median(seconds)
+    return medians
+
+
+def main():
+    """Below the size from which a snapshot serves. `benchmarks.sizing` has the larger ones."""
+    torch.set_num_threads(1)
+    for items in (10_000, 100_000):
+        medians = milliseconds(shop_of(items, np.random.default_rng(0)), DAYS - 1)
+        print(f"{items:,} items:", ", ".join(f"{name} {ms:.0f} ms" for name, ms in medians.items()))
 
 
 if __name__ == "__main__":

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.load import shop
-from benchmarks.load.__main__ import has_settled, latencies, processes
+from benchmarks.load import processes, shop
+from benchmarks.load.__main__ import latencies
 from benchmarks.load.traffic import load
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.settings import Settings
@@ -35,7 +35,7 @@ def copy_users(settings, count):
 
 
 def resident(http):
-    return sum(each.memory_info().rss for each in processes(http))
+    return sum(each.memory_info().rss for each in processes.of(http))
 
 
 def build(http):
@@ -88,7 +88,7 @@ def main():
             fold_all(client)
         Registry(settings).activate(shop.publish(settings, model))
         with running(settings, "serve") as http:
-            wait_for(lambda: has_settled(http))
+            wait_for(lambda: processes.has_settled(http))
             print("Lists before:", latencies(load(http.base_url.port, shop.USERS, 4, RATE)[1]), flush=True)
             before = resident(http)
             seconds, during = lists_while_building(http)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.load import shop
+from benchmarks.load import processes, shop
 from benchmarks.load.traffic import load
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.settings import Settings
@@ -21,10 +21,13 @@ from tests.support.redis_server import RedisServer, free_port
 from tests.support.servers import client_of, environment, running, started, wait_for
 
 ROUNDS, SECONDS, SWAPS = 3, 5, 3
+PATIENCE_S = 900
 
 
 def peak(http):
-    return len(load(http.base_url.port, shop.USERS, SECONDS)[0]) / SECONDS
+    """Requests a second, and the server's CPU time for each in ms, which other work disturbs less."""
+    before, count = processes.cpu_seconds(http), len(load(http.base_url.port, shop.USERS, SECONDS)[0])
+    return count / SECONDS, 1000 * (processes.cpu_seconds(http) - before) / count
 
 
 def latencies(seconds):
@@ -54,9 +57,11 @@ def under_load(settings, http, versions):
         "--no-access-log",
     ]
     with started(command, environment(settings)) as process, client_of(process, port) as bare:
-        ours, theirs = np.median([(peak(http), peak(bare)) for _ in range(ROUNDS)], axis=0)
+        peaks = [(peak(http), peak(bare)) for _ in range(ROUNDS)]
+        (ours, our_ms), (theirs, their_ms) = np.median(peaks, axis=0)
         floor = load(port, shop.USERS, 4 * SECONDS, theirs / 2)[1]
     print(f"Peak: {ours:,.0f} requests a second; the bare route {theirs:,.0f} ({ours / theirs:.0%})")
+    print(f"CPU time a request: {our_ms:.2f} ms; the bare route {their_ms:.2f} ms ({their_ms / our_ms:.0%})")
     print("The bare route at half its peak:", latencies(floor))
     port = http.base_url.port
     print("At half the peak:", latencies(load(port, shop.USERS, 4 * SECONDS, ours / 2)[1]), flush=True)
@@ -74,32 +79,11 @@ def under_load(settings, http, versions):
     print(f"A virtual machine's host took {psutil.cpu_times_percent().steal:.0f}% of the CPU time meanwhile")
 
 
-def processes(http):
-    server = psutil.Process(http.process.pid)
-    return [server, *server.children(recursive=True)]
-
-
-def has_settled(http):
-    before = sum(each.cpu_times().user for each in processes(http))
-    time.sleep(3)
-    return sum(each.cpu_times().user for each in processes(http)) - before < 0.2
-
-
-def megabytes(http):
-    """Of all the server's processes, with each shared page counted once."""
-    return sum(each.memory_full_info().pss for each in processes(http)) / 1e6
-
-
-def model_memory(settings, version, workers):
-    """What the server grows by when its first model arrives, after that model has been asked."""
-    with running(settings, "serve", f"--workers={workers}") as http:
-        wait_for(lambda: has_settled(http), 600)
+def memory(settings, workers):
+    with running(settings, "serve", f"--workers={workers}", ready_within=PATIENCE_S) as http:
+        wait_for(lambda: http.process.output().count("Now serving") >= workers, PATIENCE_S)
         load(http.base_url.port, shop.USERS, SECONDS)
-        before = megabytes(http)
-        Registry(settings).activate(version)
-        wait_for(lambda: http.process.output().count("Now serving") >= workers, 600)
-        load(http.base_url.port, shop.USERS, SECONDS)
-        print(f"Workers {workers}: {before:,.0f} MB, and {megabytes(http) - before:,.0f} more with the model")
+        return processes.megabytes(http)
 
 
 def main():
@@ -109,14 +93,15 @@ def main():
     model = shop.model(parser.parse_args().items, rng)
     print(f"The float32 item vectors take {model.scorer.item_vectors.nbytes / 1e6:,.0f} MB")
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder, "redis")) as redis:
-        folders = [Settings(redis_url=redis.url, data_dir=Path(folder, name)) for name in ("one", "two")]
-        shop.fill(folders[0], model.scorer.tree, rng)
-        for workers, settings in enumerate(folders, 1):
-            model_memory(settings, version := shop.publish(settings, model), workers)
-        versions = [version, shop.publish(settings, model)]
+        settings = Settings(redis_url=redis.url, data_dir=Path(folder, "data"))
+        shop.fill(settings, model.scorer.tree, rng)
+        versions = [shop.publish(settings, model) for _ in range(2)]
         del model
-        with running(settings, "serve") as http:
+        Registry(settings).activate(versions[0])
+        with running(settings, "serve", ready_within=PATIENCE_S) as http:
             under_load(settings, http, versions)
+        one, two = memory(settings, 1), memory(settings, 2)
+        print(f"Beside the mapped files, one worker takes {one:,.0f} MB, and a second {two - one:,.0f} more")
 
 
 if __name__ == "__main__":

@@ -35,12 +35,17 @@ def model(count, rng):
     arrays = prefixed("encoder.", weights_of(HistoryEncoder(**CONFIG)))
     for level, rows in enumerate(trees.node_vectors(tree, items)):
         arrays[f"vectors.{level}"], arrays[f"biases.{level}"] = rows, np.zeros(len(rows), np.float32)
+    return with_signals(SequenceScorer(CONFIG, arrays, tree))
+
+
+def with_signals(scorer):
+    count = scorer.tree.item_count
     rates = {name: array + np.float32(0.05) for name, array in weights_of(Rates()).items()}
     rates = frozen_with(Rates(), {name: np.asarray(array) for name, array in rates.items()})
     return TreeModel(
         Vocabularies(Vocabulary(map(str, range(count))), Vocabulary(["view"]), Vocabulary()),
         "sequence",
-        SequenceScorer(CONFIG, arrays, tree),
+        scorer,
         SignalWeights(rates, np.zeros(count, np.float32), START // DAY_MS),
     )
 
