@@ -31,6 +31,7 @@ from matchtree_core.schema.replies import (
     SimilarTags,
     StoredItem,
     User,
+    WhyNot,
 )
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "UnavailableError",
     "UnexpectedReplyError",
     "User",
+    "WhyNot",
     "fit",
     "load",
 ]

@@ -1,5 +1,6 @@
 """`matchtree models`: inspect the versions, and choose which of them serve."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -62,21 +63,21 @@ def list_versions(settings: Settings) -> None:
 @with_settings("data_dir")
 def activate(settings: Settings, version: Version) -> None:
     """Serve this version to everyone. It ends any A/B test, and leaves a pin in place."""
-    _describe(_registry(settings).activate(version))
+    _change(settings, lambda registry: registry.activate(version))
 
 
 @app.command()
 @with_settings("data_dir")
 def rollback(settings: Settings) -> None:
-    """Return to the version before, and pin it until `unpin`."""
-    _describe(_registry(settings).roll_back())
+    """Return to the version before, and pin it until `unpin`. It ends any A/B test."""
+    _change(settings, lambda registry: registry.roll_back())
 
 
 @app.command()
 @with_settings("data_dir")
 def unpin(settings: Settings) -> None:
     """Let the trainer activate versions again."""
-    _describe(_registry(settings).unpin())
+    _change(settings, lambda registry: registry.unpin())
 
 
 @app.command()
@@ -129,15 +130,15 @@ def start(
     version: Version,
     share: Annotated[float, typer.Option(help="The share of users who get it, between 0 and 1.")] = 0.1,
 ) -> None:
-    """Serve this version to a stable share of users."""
-    _describe(_registry(settings).challenge(version, share))
+    """Serve this version to a stable share of users. It ends any other A/B test."""
+    _change(settings, lambda registry: registry.challenge(version, share))
 
 
 @ab.command()
 @with_settings("data_dir")
 def stop(settings: Settings) -> None:
     """Serve the active version to everyone again."""
-    _describe(_registry(settings).end_challenge())
+    _change(settings, lambda registry: registry.end_challenge())
 
 
 @ab.command()
@@ -173,6 +174,14 @@ def _registry(settings: Settings) -> "Registry":
     from matchtree_core.registry.versions import Registry
 
     return Registry(settings)
+
+
+def _change(settings: Settings, change: Callable[["Registry"], "Routing"]) -> None:
+    registry = _registry(settings)
+    before, now = registry.routing(), change(registry)
+    if before.challenger and before.challenged_at != now.challenged_at:
+        typer.echo(f"The A/B test of {before.challenger} has ended.")
+    _describe(now)
 
 
 def _describe(routing: "Routing") -> None:

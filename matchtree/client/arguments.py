@@ -38,6 +38,7 @@ class Filters(TypedDict, total=False):
     weights: Mapping[str, float]
     cursor: str | None
     scenario: str | None
+    why_not: Ids
 
 
 class ListOptions(Filters, total=False):

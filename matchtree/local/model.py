@@ -22,6 +22,7 @@ from matchtree_core.serving.audience.index import UserIndex
 from matchtree_core.serving.audience.ranking import NOBODY
 from matchtree_core.serving.event_table import Histories, catalogue_of
 from matchtree_core.serving.pipeline import Pipeline
+from matchtree_core.serving.why_not import run_with_reasons
 
 
 class Model(Lists[Candidates]):
@@ -86,7 +87,7 @@ class Model(Lists[Candidates]):
         query, notes = self._fitted.scenarios.apply(checked(kind, parameters(**given)))
         if query.given_items and not len(self._pipeline.indexes.catalogue.known(query.given_items)):
             raise NotFoundError(f"There is no item {query.given_items[0]!r}.")
-        answer = self._pipeline.run(query, self._histories.of(query.user_id))
+        answer = run_with_reasons(self._pipeline, query, self._histories.of(query.user_id))
         return Candidates.model_validate(answer.with_notes(notes).reply())
 
 

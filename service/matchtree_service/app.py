@@ -21,12 +21,13 @@ from matchtree_core.storage.online.store import LiveStore
 from matchtree_service.audience import audience_router
 from matchtree_service.audience_index import AudienceIndex
 from matchtree_service.candidates import candidates_router
-from matchtree_service.console import browsing, page, releases, traffic, trials
+from matchtree_service.console import browsing, health, page, releases, traffic, trials
 from matchtree_service.memory import return_free_memory
 from matchtree_service.models import models_router, report_models
 from matchtree_service.pipelines import Pipelines
 from matchtree_service.scenario_routes import scenarios_router
 from matchtree_service.scenarios import LOOK_EVERY_S, LiveScenarios
+from matchtree_service.shown import ShownItems
 from matchtree_service.snapshots import Snapshots
 
 _ROUTING_WRITTEN_WITHIN_MS = 500
@@ -39,7 +40,7 @@ def build(settings: Settings) -> Part:
     threadpool_limits(1)
     store = LiveStore(settings)
     snapshots = Snapshots(settings, store)
-    pipelines, served = Pipelines(settings, store, snapshots), ServedCounts(store)
+    pipelines, served, shown = Pipelines(settings, store, snapshots), ServedCounts(store), ShownItems(store)
     scenarios = LiveScenarios(pipelines.registry.scenarios, store)
     users = AudienceIndex(settings, pipelines)
     # A full collection would walk all of torch, and the catalogue's list of ids, while requests wait.
@@ -56,6 +57,7 @@ def build(settings: Settings) -> Part:
         with suppress(MatchtreeError):
             routing = await asyncio.to_thread(pipelines.registry.routing)
         await served.flush(routing.challenged_at, before)
+        await shown.flush()
 
     @asynccontextmanager
     async def lifespan() -> AsyncIterator[None]:
@@ -87,13 +89,14 @@ def build(settings: Settings) -> Part:
         pipelines.current()
 
     routers = (
-        candidates_router(settings, store, pipelines, scenarios, served),
+        candidates_router(settings, store, pipelines, scenarios, served, shown),
         scenarios_router(scenarios),
         audience_router(store, pipelines, users),
         models_router(pipelines),
         page.page_router(),
+        health.health_router(settings, store, pipelines, ready),
         trials.trials_router(settings, store, pipelines, scenarios),
-        browsing.browsing_router(store, pipelines),
+        browsing.browsing_router(store, pipelines, scenarios),
         releases.releases_router(settings, pipelines),
         traffic.traffic_router(),
     )

@@ -29,6 +29,7 @@ _QUICK_USERS = 200_000
 def audience_router(store: LiveStore, pipelines: Pipelines, index: AudienceIndex) -> APIRouter:
     router = APIRouter(tags=["candidates"], dependencies=[Depends(no_repeated_parameters)])
 
+    @router.get("/console/audience", include_in_schema=False)  # which Traffic does not count
     @router.get("/v1/audience", summary=AudienceQuery.__doc__, response_model=Audience)
     async def audience(query: Annotated[AudienceQuery, Query()]) -> Response:
         await require_an_item([query.item_id], store, pipelines)

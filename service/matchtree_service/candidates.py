@@ -24,6 +24,7 @@ from matchtree_core.schema.records import UserRecord
 from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.pipeline import NO_HISTORY
 from matchtree_core.serving.shaping import Answer
+from matchtree_core.serving.why_not import run_with_reasons
 from matchtree_core.storage.online.served_lists import ServedCounts
 from matchtree_core.storage.online.store import LiveStore
 from matchtree_service.batching import Batcher
@@ -31,6 +32,7 @@ from matchtree_service.pipelines import Pipelines
 from matchtree_service.query_routes import add_routes
 from matchtree_service.quick import QuickQueries, Turns
 from matchtree_service.scenarios import LiveScenarios
+from matchtree_service.shown import ShownItems
 
 # The names, for GET and for POST, are part of the routes' operation ids, which generated clients use.
 _ROUTES: list[tuple[type[Query], str | None, str]] = [
@@ -43,12 +45,18 @@ _ROUTES: list[tuple[type[Query], str | None, str]] = [
     (NewQuery, "new", "new"),
     (RankQuery, None, "rank"),
 ]
+LIST_QUERIES = {kind.path: kind for kind, _, _ in _ROUTES}
 _HISTORY, _SEARCH, _REPLY = (metrics.STAGE_SECONDS.labels(stage) for stage in ("history", "search", "reply"))
 _replies = cache(metrics.REPLIES.labels)
 
 
 def candidates_router(
-    settings: Settings, store: LiveStore, pipelines: Pipelines, scenarios: LiveScenarios, served: ServedCounts
+    settings: Settings,
+    store: LiveStore,
+    pipelines: Pipelines,
+    scenarios: LiveScenarios,
+    served: ServedCounts,
+    shown: ShownItems,
 ) -> APIRouter:
     router = APIRouter(tags=["candidates"])
     batcher, quick, turns = Batcher(settings.batch_limit), QuickQueries(), Turns()
@@ -65,7 +73,9 @@ def candidates_router(
             turns.reading -= 1
         read = time.perf_counter()
         pipeline = pipelines.current(query.routing_key)
-        if pipeline.batches(query):
+        if query.why_not:
+            found = await asyncio.to_thread(run_with_reasons, pipeline, query, stored)
+        elif pipeline.batches(query):
             found = await batcher.run(pipeline, query, stored)
         elif quick.includes(pipeline, query, stored):
             found = await turns.run(pipeline.steps(query, stored))
@@ -75,6 +85,7 @@ def candidates_router(
         searched = time.perf_counter()
         reply = _reply(request, found.with_notes(notes))
         served.add(found.version, query.scenario)
+        shown.add(found)
         _HISTORY.observe(read - started)
         _SEARCH.observe(searched - read)
         _REPLY.observe(time.perf_counter() - searched)

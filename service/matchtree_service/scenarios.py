@@ -23,16 +23,16 @@ READ_ANYWAY_S = 10
 class LiveScenarios:
     def __init__(self, records: ScenarioRecords, store: LiveStore) -> None:
         self.records, self._store = records, store
-        self._held = Scenarios()
+        self.held = Scenarios()
         self._stamp: bytes | None = None
         self._read_at: float | None = None
         self._reading, self._writing = asyncio.Lock(), asyncio.Lock()
 
     async def apply(self, query: Query) -> tuple[Query, Sequence[str]]:
         """As `Scenarios.apply`. Only a name that is not held costs any I/O."""
-        if query.scenario and query.scenario not in self._held.by_name:
+        if query.scenario and query.scenario not in self.held.by_name:
             await self._look()  # Another process may have stored it a moment ago.
-        return self._held.apply(query)
+        return self.held.apply(query)
 
     async def change(self, edit: Callable[[Scenarios], Scenarios]) -> None:
         async with self._writing:
@@ -49,11 +49,11 @@ class LiveScenarios:
         async with self._reading:
             now = time.monotonic()
             if stamp != self._stamp or self._read_at is None or now > self._read_at + READ_ANYWAY_S:
-                self._held = await asyncio.to_thread(self._read)
+                self.held = await asyncio.to_thread(self._read)
                 self._stamp, self._read_at = stamp, now
 
     def _read(self) -> Scenarios:
         try:
             return self.records.read()
         except DamagedModelError:  # `report_models` names the record. An older one would undo a change.
-            return self.records.last_intact() if self._read_at is None else self._held
+            return self.records.last_intact() if self._read_at is None else self.held

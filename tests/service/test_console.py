@@ -1,6 +1,7 @@
 """The console's routes, under `serve` alone and with keys. tests/slow/test_console.py drives the page."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from importlib import resources
 
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
+import matchtree
 from matchtree.demo_shop import generate_shop
 from matchtree_core.models.tree import Tree
 from matchtree_core.models.version import Version
@@ -18,12 +20,17 @@ from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.errors import InvalidInputError
 from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.queries import Query
+from matchtree_core.schema.records import DAY_MS
 from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.indexes.catalogue import Catalogue
+from matchtree_core.serving.trace import Trace
 from matchtree_core.storage.eventlog.archive import catch_up
 from matchtree_core.storage.eventlog.log import EventLog
+from matchtree_core.storage.online.shown_items import count_shown
+from matchtree_core.storage.online.store import LiveStore
 from matchtree_service.console import releases
 from matchtree_service.console.drawing import draw_search
+from matchtree_service.shown import ShownItems
 from tests.support.models import ids_in, model_of, pipeline_of, user_of
 from tests.support.posting import store_rows
 from tests.support.redis_server import RedisServer
@@ -31,6 +38,7 @@ from tests.support.servers import running, wait_for
 
 ADMIN = {"Authorization": "Bearer admin-secret"}
 ODD_USERS = ["007", "a:history:b", "}x", "商品"]
+STRAYS = [{"user_id": user_id, "item_id": "stray"} for user_id in ODD_USERS[:2]]
 STATIC = resources.files("matchtree_service.console") / "static"
 
 
@@ -59,7 +67,7 @@ def http(shop, model, tmp_path_factory):
         keys = {"read_keys": "read-secret", "admin_keys": "admin-secret"}
         settings = Settings(redis_url=redis.url, data_dir=folder / "data", **keys)
         odd = [{"user_id": user_id, "item_id": "teal-mug"} for user_id in ODD_USERS]
-        store_rows(settings, shop.events + odd, shop.items)
+        store_rows(settings, shop.events + odd + STRAYS, [*shop.items, {"item_id": "wordless"}])
         registry, parts = Registry(settings), Version(model, None, {"tree": {}}).parts()
         versions = [
             registry.publish(parts, watermark={}, settings={}, metrics={}, verdicts=[]).version for _ in "ab"
@@ -72,8 +80,8 @@ def http(shop, model, tmp_path_factory):
             yield http
 
 
-def attempt(http, **body):
-    return http.post("/console/try", json=body).raise_for_status().json()
+def attempt(http, path="/v1/candidates", **body):
+    return http.post("/console/try", json={"path": path, "body": body}).raise_for_status().json()
 
 
 def test_files_are_public_and_data_is_not(http):
@@ -85,7 +93,7 @@ def test_files_are_public_and_data_is_not(http):
         assert path.startswith("console/static/") and http.get(path, headers=nobody).status_code == 200
     for name in ("nothing.js", "..%2Fpage.py", "%2E%2E"):
         assert http.get(f"/console/static/{name}", headers=nobody).status_code == 404
-    for path in ("shop", "items?text=mug", "models", "models/report", "traffic"):
+    for path in ("shop", "items?text=mug", "models", "models/report", "traffic", "health", "audience"):
         assert http.get(f"/console/{path}", headers=nobody).status_code == 401
     assert http.post("/console/try", json={}, headers=nobody).status_code == 401
 
@@ -98,36 +106,79 @@ def test_no_file_writes_markup_or_names_another_host():
 
 def test_a_trial_gives_the_list_that_the_api_gives(http):
     body = {"user_id": "user-1", "history": ["teal-kite"], "k": 20, "label": ["brand:acme"]}
-    served = http.post("/v1/candidates", json=body).json()["items"]
-    tried = attempt(http, **body)["candidates"]
-    assert [each["item_id"] for each in tried] == [each["item_id"] for each in served]
-    assert all(each["item"]["title"] for each in tried)
+    body |= {"explain": True, "why_not": ["teal-kite", "nothing"]}
+    served, tried = http.post("/v1/candidates", json=body).json(), attempt(http, **body)
+    assert (tried["list"]["items"], tried["list"]["why_not"]) == (served["items"], served["why_not"])
+    assert [each["stage"] for each in served["why_not"]] == ["filter", "catalogue"]
+    titled = {each["item_id"] for each in tried["items"] if each["title"]}
+    assert titled > {each["item_id"] for each in served["items"]}
+    assert http.post("/console/try", json={"path": "/v1/events"}).status_code == 404
 
 
-def test_a_history_comes_newest_first_with_titles(http, shop):
+def test_why_not_is_a_parameter_of_every_list(http):
+    with matchtree.Client(str(http.base_url), api_key="read-secret") as client:
+        assert client.trending(k=1).why_not == []
+        assert client.similar_items("teal-mug", why_not="teal-mug-pro").why_not[0].rule == "item_id"
+    reply = http.get("/v1/candidates/new?k=1&why_not=teal-mug&why_not=rust-ink&category=coffee").json()
+    assert [each["stage"] for each in reply["why_not"]] == ["score", "filter"]
+    assert http.get("/v1/candidates", params={"why_not": list(range(11))}).status_code == 422
+    assert http.put("/v1/scenarios/x", json={"why_not": ["a"]}, headers=ADMIN).status_code == 422
+
+
+def test_health_counts_events_and_what_the_catalogue_lacks(http, shop):
+    total = len(shop.events) + len(ODD_USERS) + len(STRAYS)
+    catch_up(http.settings)
+    health = wait_for(
+        lambda: (now := http.get("/console/health").json())["events"]["counted"] == total and now
+    )
+    assert health["strays"] == {"events": 2, "items": 1, "examples": [["stray", 2]]}
+    assert health["wordless"] == {"items": 1, "examples": ["wordless"]}
+    assert health["posted"] == len(shop.items) + 1
+    carts = next(each for each in health["events"]["types"] if each["type"] == "cart")
+    days = Counter(each["timestamp"] // DAY_MS * DAY_MS for each in shop.events if each["type"] == "cart")
+    assert carts["events"] == days.total() and len(carts["counts"]) == 60
+    assert all(count == days[day] for day, count in carts["counts"]) and any(dict(carts["counts"]).values())
+
+
+@pytest.mark.anyio
+async def test_replicas_count_the_items_shown_together(settings, pipeline):
+    async with LiveStore(settings.model_copy(update={"namespace": "shop"})) as store:
+        answers = [pipeline.run(Query(k=k), user_of("teal-mug")) for k in (20, 30)]
+        for answer in answers:
+            replica = ShownItems(store)
+            replica.add(answer)
+            await replica.flush()
+        assert await count_shown(store) == 30
+
+
+def test_a_history_comes_newest_first(http, shop):
     own = sorted((e for e in shop.events if e["user_id"] == "user-2"), key=lambda e: e["timestamp"])[::-1]
-    titles = {item["item_id"]: item["title"] for item in shop.items}
     history = attempt(http, user_id="user-2")["history"]
-    assert [each["item"]["title"] for each in history] == [titles[each["item_id"]] for each in own]
+    assert [each["item_id"] for each in history] == [each["item_id"] for each in own]
 
 
 def test_trying_leaves_no_trace_where_a_request_does(http):
+    def answered(traffic, route):
+        return traffic["routes"].get(route, {}).get("within", {}).get("+Inf", 0)
+
     def traces():
         traffic = http.get("/console/traffic").json()
         events = EventLog(http.settings).events(upto=catch_up(http.settings)).height
-        return sum(traffic["sources"].values()), traffic["routes"], events
+        return sum(answered(traffic, route) for route in traffic["list_routes"]), traffic["routes"], events
 
     def tallied():
         return sum(row["served"] for row in http.get("/console/models/report").json()["rates"].values())
 
     before = traces()
     attempt(http, user_id="user-3", history=["teal-kite"])
-    attempt(http, tags=["espresso"])
+    attempt(http, "/v1/candidates/tags", tag=["espresso"])
+    http.get("/console/audience?item_id=teal-mug").raise_for_status()
     assert traces() == before
 
     http.get("/v1/candidates?user_id=user-3")
-    lists, routes, _ = traces()
-    assert lists == before[0] + 1 == routes["/v1/candidates"]["within"]["+Inf"]
+    http.get("/v1/candidates?k=0")
+    lists = traces()[0]
+    assert lists == before[0] + 1
     wait_for(lambda: tallied() >= lists)
     assert tallied() == lists
 
@@ -153,18 +204,24 @@ def test_changes_need_the_admin_key_and_json_and_happen_once(http):
     registry = Registry(http.settings)
 
     def change(path, **body):
-        return http.post(f"/console/models/{path}", json=body, headers=ADMIN)
+        return http.post(f"/console/models/{path}", json={"challenger": None} | body, headers=ADMIN)
 
     for path in ("activate", "rollback", "unpin", "ab/start", "ab/stop"):
         assert http.post(f"/console/models/{path}", json={"active": new}).status_code == 403
     for kind in ({"Content-Type": "text/plain"}, {}):  # what another site's page can send
-        reply = http.post("/console/models/rollback", content=f'{{"active": "{new}"}}', headers=ADMIN | kind)
+        reply = http.post(
+            "/console/models/rollback",
+            content=f'{{"active": "{new}", "challenger": null}}',
+            headers=ADMIN | kind,
+        )
         assert reply.status_code == 422
     assert change("activate", active=new, version="../x").status_code == 404
     assert registry.routing().active == new
 
     assert change("ab/start", active=new, version=old, share=0.25).json()["challenger"] == old
-    assert change("ab/stop", active=new).json()["challenger"] is None
+    assert "is being tested" in change("rollback", active=new).json()["error"]["message"]
+    assert http.get("/console/models/rollback").json()["active"] == old
+    assert change("ab/stop", active=new, challenger=old).json()["challenger"] is None
     assert change("rollback", active=new).json()["pinned"]
     assert "has changed" in change("rollback", active=new).json()["error"]["message"]
     wait_for(lambda: http.get("/console/models").json()["serving"] == old)
@@ -185,12 +242,17 @@ def pipeline(shop, model):
     return pipeline_of(model, Catalogue().with_items(records))
 
 
+def drawn(pipeline, query, user):
+    trace = Trace()
+    return draw_search(pipeline.run(query, user, trace), trace)
+
+
 def test_the_drawing_names_the_branch_that_the_search_took(pipeline):
-    drawing = draw_search(replace(pipeline, beam=3), Query(k=3), user_of("teal-mug"))
+    drawing = drawn(replace(pipeline, beam=3), Query(k=3), user_of("teal-mug"))
     top = drawing["levels"][0]
     assert top["pruned"] > 0
     assert [(n["categories"], n["candidates"]) for n in top["nodes"] if n["candidates"]] == [(["coffee"], 3)]
-    assert draw_search(pipeline, Query(), user_of("never seen")) is None
+    assert drawn(pipeline, Query(), user_of("never seen")) is None
 
 
 @examples(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -200,13 +262,15 @@ def test_the_drawing_names_the_branch_that_the_search_took(pipeline):
     beam=st.integers(1, 150),
     shut=st.frozensets(st.sampled_from(["coffee", "toys", "pets/bowl", "garden", "music"])),
     allow=st.sampled_from([None, [], ["teal-mug", "rust-ink"]]),
+    cap=st.sampled_from([None, 1, 3]),
 )
-def test_the_drawing_accounts_for_the_search(pipeline, item, k, beam, shut, allow):
+def test_the_drawing_accounts_for_the_search(pipeline, item, k, beam, shut, allow, cap):
     pipeline, user = replace(pipeline, beam=beam), user_of(pipeline.indexes.catalogue.items.ids[item])
-    query = Query(k=k, exclude_category=shut, allow=allow)
-    levels = draw_search(pipeline, query, user)["levels"]
+    query = Query(k=k, exclude_category=shut, allow=allow, max_per_category=cap)
+    levels = drawn(pipeline, query, user)["levels"]
     found = ids_in(pipeline.run(query, user))
     assert [node["item_id"] for node in levels[-1]["nodes"]] == found[:8]
+    assert levels[-1]["kept"] == len(found) >= sum(node["candidates"] for node in levels[0]["nodes"])
     assert levels[0]["kept"] + levels[0]["pruned"] + levels[0]["filtered"] == 10
     for level in levels:
         assert level["kept"] + level["pruned"] + level["filtered"] <= level["size"]
@@ -217,5 +281,5 @@ def test_the_drawing_accounts_for_the_search(pipeline, item, k, beam, shut, allo
 def test_a_node_that_the_user_has_seen_all_of_is_drawn_as_ineligible_alone(pipeline):
     tree = pipeline.indexes.tree.searchable.tree
     seen = pipeline.indexes.catalogue.items.ids_of(tree.children[-1][0])
-    twigs = draw_search(replace(pipeline, beam=tree.sizes[-2]), Query(k=5), user_of(*seen))["levels"][-2]
+    twigs = drawn(replace(pipeline, beam=tree.sizes[-2]), Query(k=5), user_of(*seen))["levels"][-2]
     assert (twigs["kept"], twigs["pruned"], twigs["filtered"]) == (tree.sizes[-2] - 1, 0, 1)

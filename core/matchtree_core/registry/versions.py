@@ -171,15 +171,15 @@ class Registry:
 
     def roll_back(self) -> Routing:
         """Return to the last version active before this one that still loads, and pin it."""
+        return self._routing.change(self.rolled_back)
 
-        def edit(now: Routing) -> Routing:
-            for index, version in reversed(list(enumerate(now.earlier))):
-                with suppress(NotFoundError, DamagedModelError, NewerFormatError):
-                    self._check_servable(version)
-                    return Routing(active=version, pinned=True, earlier=now.earlier[:index])
-            raise NotFoundError("No earlier active version is left to roll back to.")
-
-        return self._routing.change(edit)
+    def rolled_back(self, now: Routing) -> Routing:
+        """What `roll_back` would leave."""
+        for index, version in reversed(list(enumerate(now.earlier))):
+            with suppress(NotFoundError, DamagedModelError, NewerFormatError):
+                self._check_servable(version)
+                return Routing(active=version, pinned=True, earlier=now.earlier[:index])
+        raise NotFoundError("No earlier active version is left to roll back to.")
 
     def unpin(self) -> Routing:
         return self._routing.change(lambda now: replace(now, pinned=False))

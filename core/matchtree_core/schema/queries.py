@@ -27,6 +27,7 @@ MAX_ITEM_LIST = 10_000
 MAX_HISTORY = 1000
 MAX_GIVEN_ITEMS = 100
 MAX_QUERY_TEXT = 1000
+MAX_WHY_NOT = 10
 
 ScenarioName = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 _Many = Field(max_length=MAX_ITEM_LIST, fail_fast=True)
@@ -115,6 +116,9 @@ class Query(BaseModel):
         default=None, max_length=cursors.MAX_LENGTH, description="A reply's `next`, for the page after it."
     )
     scenario: ScenarioName | None = Field(default=None, description="Stored defaults for all of the above.")
+    why_not: Annotated[tuple[Id, ...], Field(max_length=MAX_WHY_NOT), BeforeValidator(as_list)] = Field(
+        default=(), description="Item ids. The reply says which stage kept each out of the list."
+    )
 
     def with_values(self, valid: Mapping[str, object]) -> Self:
         """A copy with other values, which must come from a validated query."""

@@ -8,6 +8,7 @@ from matchtree_core.schema.events import EventFields
 from matchtree_core.schema.items import Item
 
 Source = Literal["tree", "tags", "popular", "together", "new", "text", "pin", "given"]
+Stage = Literal["listed", "catalogue", "filter", "beam", "score", "rescore", "cap"]
 
 
 class Rejection(BaseModel):
@@ -34,6 +35,18 @@ class Candidate(BaseModel):
     explain: dict[str, float] | None = Field(default=None, description="Present with `explain=true`.")
 
 
+class WhyNot(BaseModel):
+    """What kept an item out of a list."""
+
+    item_id: str
+    stage: str = Field(description="What dropped it.", json_schema_extra={"enum": list(get_args(Stage))})
+    reason: str = Field(description="The same for people, with the figures.")
+    rule: str | None = Field(default=None, description="Which filter or cap, such as `range`.")
+    level: int | None = Field(default=None, description="Where its node left the beam, from 1 at the top.")
+    short_by: float | None = Field(default=None, description="How much higher a score it needed there.")
+    position: int | None = Field(default=None, description="Where it is, if it is listed after all.")
+
+
 class Candidates(BaseModel):
     """A list of items."""
 
@@ -45,6 +58,7 @@ class Candidates(BaseModel):
     items: list[Candidate] = Field(description="Best first.")
     notes: list[str] = Field(description="Why there was a fallback or a short list.")
     next: str | None = Field(default=None, description="The `cursor` of the next page. Null at the end.")
+    why_not: list[WhyNot] = Field(default=[], description="One for each item that `why_not` names.")
 
     @property
     def item_ids(self) -> list[str]:

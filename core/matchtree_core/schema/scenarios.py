@@ -13,7 +13,7 @@ from matchtree_core.schema.validation import checked, dotted
 
 MAX_SCENARIOS = 200
 MAX_BYTES = 16_384
-OF_ONE_REQUEST = ("user_id", "history", "cursor", "scenario", "item_id", "tag", "q")
+OF_ONE_REQUEST = ("user_id", "history", "cursor", "scenario", "why_not", "item_id", "tag", "q")
 
 
 @dataclass(frozen=True)

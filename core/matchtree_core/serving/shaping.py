@@ -12,7 +12,7 @@ import orjson
 from matchtree_core.models.arrays import Ints
 from matchtree_core.schema.cursors import KEY_BYTES, MAX_DEPTH, make_cursor
 from matchtree_core.schema.queries import MAX_GIVEN_ITEMS, MAX_K, RankQuery
-from matchtree_core.schema.replies import Source
+from matchtree_core.schema.replies import Source, WhyNot
 from matchtree_core.schema.request_ids import new_request_id
 from matchtree_core.search.eligibility import Eligibility
 from matchtree_core.search.plain import NOTHING_FOUND, Found
@@ -39,6 +39,7 @@ class Answer:
     """In order; the scores fall all the way through."""
     notes: Sequence[str]
     has_next: bool = False
+    why_not: Sequence[WhyNot] = ()
 
     @property
     def items(self) -> Ints:
@@ -71,6 +72,7 @@ class Answer:
             "items": (for_orjson and self._rows_as_json()) or self.rows(),
             "notes": self.notes,
             "next": make_cursor(keys) if self.has_next else None,
+            **({"why_not": [each.model_dump() for each in self.why_not]} if self.why_not else {}),
         }
 
     def _rows_as_json(self) -> orjson.Fragment | None:

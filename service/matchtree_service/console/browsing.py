@@ -1,7 +1,8 @@
-"""What a person can start from: some users, the commonest filter values, and items by title."""
+"""What a person can start from: some users, common filter values, the scenarios, and items by title."""
 
 import asyncio
 from collections.abc import Sequence
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query
@@ -15,6 +16,7 @@ from matchtree_core.serving.indexes.columns import Facet
 from matchtree_core.storage.online.browsing import sample_users
 from matchtree_core.storage.online.store import LiveStore
 from matchtree_service.pipelines import Pipelines
+from matchtree_service.scenarios import LiveScenarios
 
 ITEMS_SEARCHED = 50_000
 _PAGE = 500
@@ -30,6 +32,8 @@ def summary(record: ItemRecord) -> dict[str, Any]:
         "title": record.details.get("title"),
         "image_url": record.details.get("image_url"),
         "categories": record.categories[:3],
+        "labels": [f"{key}:{values[0]}" for key, values in islice(record.labels.items(), 3) if values],
+        "numbers": list(islice((record.numbers or {}).items(), 3)),
     }
 
 
@@ -39,7 +43,7 @@ async def records_of(store: LiveStore, item_ids: Sequence[str]) -> list[ItemReco
     return [posted.get(item_id) or ItemRecord(item_id) for item_id in item_ids]
 
 
-def browsing_router(store: LiveStore, pipelines: Pipelines) -> APIRouter:
+def browsing_router(store: LiveStore, pipelines: Pipelines, scenarios: LiveScenarios) -> APIRouter:
     router = APIRouter(prefix="/console", include_in_schema=False)
 
     @router.get("/shop")
@@ -50,6 +54,8 @@ def browsing_router(store: LiveStore, pipelines: Pipelines) -> APIRouter:
             "users": await sample_users(store, _USERS),
             "categories": await asyncio.to_thread(_commonest, catalogue.categories),
             "labels": await asyncio.to_thread(_commonest, catalogue.labels),
+            "numbers": catalogue.numbers.names.ids[:_SUGGESTIONS],
+            "scenarios": scenarios.held.by_name,
             "tags": tags.bundle.model.inputs.written[:_SUGGESTIONS] if tags else [],
         }
 

@@ -23,7 +23,8 @@ class Change(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     active: str | None
-    """As the page showed it, so that a second click or a stale tab does not roll back twice."""
+    challenger: str | None
+    """Both as the page showed them, so that a stale tab neither rolls back twice nor ends a test unawares."""
 
 
 class Choice(Change):
@@ -39,8 +40,12 @@ def releases_router(settings: Settings, pipelines: Pipelines) -> APIRouter:
     registry, measuring = pipelines.registry, asyncio.Lock()
 
     def apply(change: Change, edit: Callable[[], Routing]) -> Routing:
-        if (active := registry.routing().active) != change.active:
-            raise InvalidInputError(f"The active version has changed to {active}. Look again, then decide.")
+        before = registry.routing()
+        if (before.active, before.challenger) != (change.active, change.challenger):
+            test = f"{before.challenger} is being tested" if before.challenger else "no test runs"
+            raise InvalidInputError(
+                f"What serves has changed: {before.active} is active, and {test}. Look again, then decide."
+            )
         now = edit()
         logger.info(
             "Set in the console: active %s, challenger %s, pinned %s.", now.active, now.challenger, now.pinned
@@ -64,6 +69,10 @@ def releases_router(settings: Settings, pipelines: Pipelines) -> APIRouter:
     @router.post("/activate")
     def activate(choice: Choice) -> Routing:
         return apply(choice, lambda: registry.activate(choice.version))
+
+    @router.get("/rollback")
+    def after_rollback() -> Routing:
+        return registry.rolled_back(registry.routing())
 
     @router.post("/rollback")
     def roll_back(change: Change) -> Routing:

@@ -1,4 +1,4 @@
-"""The API's problems, and its counters so far. The page takes rates and quantiles from their differences."""
+"""The API's counters so far. The page takes rates and quantiles from their differences."""
 
 import os
 import socket
@@ -10,11 +10,20 @@ from typing import Any
 from fastapi import APIRouter
 from prometheus_client.parser import text_string_to_metric_families
 
-from matchtree_core.http import problems
 from matchtree_core.http.metrics import SHARED_FOLDER_VARIABLE, exposition
-from matchtree_core.schema.problems import Problem
+from matchtree_core.schema.queries import TrendingQuery
+from matchtree_service.candidates import LIST_QUERIES
 
-_SHED = ("429", "503")
+_REFUSALS = {
+    "401": "No valid key",
+    "403": "Wrong scope or origin",
+    "404": "No such route",
+    "408": "Body too slow",
+    "413": "Body too large",
+    "429": "Over the rate limit",
+    "503": "Overloaded",
+}
+"""Why a request got no further than the guard, where it has no route yet."""
 
 
 def traffic_router() -> APIRouter:
@@ -22,35 +31,30 @@ def traffic_router() -> APIRouter:
     # Workers share their counters and replicas do not, so the page must tell replicas apart.
     owner = f"{socket.gethostname()} {os.environ.get(SHARED_FOLDER_VARIABLE, os.getpid())}"
 
-    @router.get("/problems")
-    def known_problems() -> list[Problem]:
-        return problems.current()
-
     @router.get("/traffic")
     def traffic() -> dict[str, Any]:
-        buckets: dict[str, Counter[str]] = defaultdict(Counter)
-        failures: Counter[str] = Counter()
-        sources: Counter[str] = Counter()
+        """For each route, `within` counts the requests that succeeded by their latency's upper bound."""
+        routes: dict[str, dict[str, Any]] = defaultdict(lambda: {"within": Counter(), "failures": 0})
+        fallbacks = 0
         for family in text_string_to_metric_families(exposition().decode()):
             for name, labels, value, *_ in family.samples:
-                route = labels.get("route", "")
-                if route == "unrouted" and labels["status"] in _SHED:
-                    route = "turned away at a limit"
+                route, status = labels.get("route", ""), labels.get("status", "")
+                if route == "unrouted":
+                    route = f"{_REFUSALS.get(status, 'Malformed')} ({status})"
                 elif not route.startswith("/v1/"):
                     continue
-                if name == "matchtree_request_seconds_bucket":
-                    buckets[route][labels["le"]] += int(value)
-                elif name == "matchtree_request_seconds_count" and int(labels["status"]) >= 400:
-                    failures[route] += int(value)
-                elif name == "matchtree_replies_total":
-                    sources[labels["source"]] += int(value)
+                if name == "matchtree_request_seconds_bucket" and int(status) < 400:
+                    routes[route]["within"][labels["le"]] += int(value)
+                elif name == "matchtree_request_seconds_count" and int(status) >= 400:
+                    routes[route]["failures"] += int(value)
+                elif name == "matchtree_replies_total" and route != TrendingQuery.path:
+                    fallbacks += int(value) * (labels["source"] == "popular")
         return {
             "replica": zlib.crc32(owner.encode()),
             "time": time.time(),
-            "routes": {
-                route: {"within": counts, "failures": failures[route]} for route, counts in buckets.items()
-            },
-            "sources": sources,
+            "routes": routes,
+            "list_routes": list(LIST_QUERIES),
+            "fallbacks": fallbacks,
         }
 
     return router

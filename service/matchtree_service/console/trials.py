@@ -2,17 +2,21 @@
 
 import asyncio
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 from fastapi import APIRouter
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from matchtree_core.schema.fields import MAX_LIST_LENGTH, Tag
-from matchtree_core.schema.queries import Query, TagsQuery
+from matchtree_core.schema.cursors import KEY_BYTES
+from matchtree_core.schema.errors import NotFoundError
+from matchtree_core.schema.queries import Query
 from matchtree_core.schema.settings import Settings
 from matchtree_core.schema.settings.serving import DEFAULT_BEAM
+from matchtree_core.schema.validation import checked, dotted
+from matchtree_core.serving.trace import Trace
+from matchtree_core.serving.why_not import run_with_reasons
 from matchtree_core.storage.online.store import LiveStore
-from matchtree_service.candidates import read_history
+from matchtree_service.candidates import LIST_QUERIES, read_history, require_an_item
 from matchtree_service.console.browsing import records_of, summary
 from matchtree_service.console.drawing import draw_search
 from matchtree_service.pipelines import Pipelines
@@ -20,19 +24,22 @@ from matchtree_service.scenarios import LiveScenarios
 
 EVENTS_SHOWN = 50
 MAX_BEAM = 4000
+_NAMED_SHOWN = 200
 
 
-class Trial(Query):
-    tags: Annotated[list[Tag], Field(max_length=MAX_LIST_LENGTH, fail_fast=True)] | None = None
-    """Any list, even an empty one, asks the tag model."""
+class Trial(BaseModel):
+    """A list route's `path`, and the body of a POST to it."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    path: str = Query.path
+    body: dict[str, Any] = {}
     beam: int | None = Field(default=None, ge=1, le=MAX_BEAM)
 
     def query(self) -> Query:
-        given = self.model_fields_set & Query.model_fields.keys()
-        fields: dict[str, Any] = {name: getattr(self, name) for name in given} | {"explain": True}
-        if self.tags is None:
-            return Query.model_construct(**fields)
-        return TagsQuery.model_construct(**fields, tag=tuple(self.tags))
+        if self.path not in LIST_QUERIES:
+            raise NotFoundError(f"No list has the route {self.path!r}.")
+        return checked(LIST_QUERIES[self.path], self.body, lambda path: dotted(["body", *path]))
 
 
 def trials_router(
@@ -42,34 +49,38 @@ def trials_router(
 
     @router.post("/try")
     async def attempt(trial: Trial) -> dict[str, Any]:
-        query, notes = await scenarios.apply(trial.query())
-        stored = await read_history(store, query)
+        query, _ = await scenarios.apply(await asyncio.to_thread(trial.query))
+        if query.given_items:
+            await require_an_item(query.given_items, store, pipelines)
+        query, stored, trace = query.with_values({"explain": True}), await read_history(store, query), Trace()
         pipeline = replace(pipelines.current(query.routing_key), beam=trial.beam or settings.beam)
-        answer = await asyncio.to_thread(pipeline.run, query, stored)
-        drawing = await asyncio.to_thread(draw_search, pipeline, query, stored)
-        candidates, index = answer.rows(), pipeline.indexes.tree
+        answer = await asyncio.to_thread(run_with_reasons, pipeline, query, stored, trace)
+        reply, drawing = answer.reply(), await asyncio.to_thread(draw_search, answer, trace)
         events = zip(stored.item_ids, stored.types, stored.times, strict=True)
-        history = [
+        history: list[dict[str, Any]] = [
             {"item_id": item_id, "type": kind, "timestamp": int(time)}
             for item_id, kind, time in reversed(list(events)[-EVENTS_SHOWN:])
         ]
         nodes = [node for level in drawing["levels"] for node in level["nodes"]] if drawing else []
-        await _add_summaries(store, [*candidates, *history, *nodes])
+        item_ids = [row["item_id"] for row in (*reply["items"], *history, *nodes) if row["item_id"]]
+        records = await records_of(store, list({*item_ids, *_named_items(query)}))
+        index = pipeline.indexes.tree
         return {
-            "model_version": answer.version,
+            "list": reply,
+            "first_position": len(answer.request.shown) // KEY_BYTES + 1,
             "catalogue_size": pipeline.indexes.catalogue.size,
             "served_beam": settings.beam or (index and index.model.beam) or DEFAULT_BEAM,
             "events": len(stored.item_ids),
             "history": history,
-            "candidates": candidates,
-            "notes": [*notes, *answer.notes],
             "drawing": drawing,
+            "items": [summary(record) for record in records],
         }
 
     return router
 
 
-async def _add_summaries(store: LiveStore, rows: list[dict[str, Any]]) -> None:
-    rows = [row for row in rows if row["item_id"] is not None]
-    for row, record in zip(rows, await records_of(store, [row["item_id"] for row in rows]), strict=True):
-        row["item"] = summary(record)
+def _named_items(query: Query) -> list[str]:
+    """Those that the page shows among the rules, by their titles."""
+    ruled = [pin.item_id for pin in query.pin] + [visit.item_id for visit in query.history]
+    ruled += [*query.exclude, *(query.allow or ())]
+    return [*query.why_not, *query.given_items, *ruled[:_NAMED_SHOWN]]

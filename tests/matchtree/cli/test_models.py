@@ -36,7 +36,8 @@ def test_list_activate_roll_back_unpin_and_prune(tmp_path):
     assert "refused" in rows[refused]
     assert "tree failed: Odd [/bold] :smile:." in rows[refused]
 
-    assert f"{first} is active.\nIt is pinned" in models(settings, "rollback")
+    assert "has ended" not in models(settings, "ab", "start", first)
+    assert f"test of {first} has ended.\n{first} is active.\nIt is pinned" in models(settings, "rollback")
     assert "pinned" not in models(settings, "unpin")
     assert models(settings, "prune", "--keep", "1") == f"Removed {second}.\n"
 

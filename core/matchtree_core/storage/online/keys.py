@@ -118,6 +118,11 @@ def lists(day: int) -> str:
     return f"mt:lists:{day}"
 
 
+def shown(day: int) -> str:
+    """The items that a day's lists held. One slot has all the days, so that they can be counted together."""
+    return f"mt:{{shown}}:{day}"
+
+
 def served(day: int) -> str:
     """What release 0.1 kept in place of `lists`. It is only read."""
     return f"mt:served:{day}"

@@ -6,7 +6,7 @@ holds no colon, so no shop's keys begin like another's. The name in the hash tag
 
 from matchtree_core.storage.online.cluster import Command
 
-_ALL_WORDS_ARE_KEYS = ("MGET", "DEL", "UNLINK", "EXISTS")
+_ALL_WORDS_ARE_KEYS = ("MGET", "DEL", "UNLINK", "EXISTS", "PFCOUNT")
 
 
 def key_in(namespace: str | None, key: str | bytes) -> str:

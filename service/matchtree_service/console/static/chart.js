@@ -5,7 +5,7 @@ import { h, svg } from "./dom.js";
 const short = (value) => Number(value.toPrecision(3)).toLocaleString("en", { maximumFractionDigits: 5 });
 
 /** Each series is {name, points: [[x, y]]}. A null y leaves a gap. */
-export function chart(title, series, { xLabel = short, xRange, fromZero = true } = {}) {
+export function chart(title, series, { xLabel = short, xRange, fromZero = true, note } = {}) {
   const points = series.flatMap((each) => each.points).filter(([, y]) => y != null);
   const [xs, ys] = [points.map(([x]) => x), points.map(([, y]) => y)];
   const [left, right] = xRange ?? [Math.min(...xs), Math.max(...xs)];
@@ -20,7 +20,7 @@ export function chart(title, series, { xLabel = short, xRange, fromZero = true }
   const ends = series.map((each) => [each.name, each.points.findLast(([, y]) => y != null)?.[1]]);
   const label = ends.map(([name, value]) => `${name} ends at ${value == null ? "nothing" : short(value)}`).join("; ");
   return h("figure", { class: "chart" },
-    h("figcaption", {}, h("b", {}, title),
+    h("figcaption", {}, h("b", {}, title), note && h("small", {}, note),
       series.length > 1 && series.map((each, place) => h("small", { class: `series-${place}` }, each.name))),
     h("div", { class: "y-axis" }, [top, (top + bottom) / 2, bottom].map((value) => h("small", {}, short(value)))),
     svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": `${title}: ${label}` },

@@ -2,11 +2,12 @@
 
 export const byId = (id) => document.getElementById(id);
 
-const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
+export const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
+/** An attribute that starts with `on` is a handler, and one that starts with `--` a style. */
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) element[name] = value;
     else if (name.startsWith("--")) element.style.setProperty(name, value);
     else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
   }
@@ -19,28 +20,24 @@ export const h = (tag, attributes = {}, ...children) => fill(document.createElem
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-const shown = new WeakMap();
+export const button = (text, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, text);
 
-/** Redraws only when `data` has changed, and hands the keyboard's focus to the control with the same `data-key`. */
-export function show(container, data, draw) {
-  const text = JSON.stringify(data);
-  if (shown.get(container) === text) return;
-  shown.set(container, text);
-  const focused = container.contains(document.activeElement) && document.activeElement;
-  const scrolled = container.querySelector(".scrolls")?.scrollLeft;
-  container.replaceChildren(...present([draw(data)]));
-  if (scrolled) container.querySelector(".scrolls")?.scrollTo(scrolled, 0);
-  if (!focused) return;
-  const controls = [...container.querySelectorAll("[data-key]")];
-  const successor = controls.find((each) => each.dataset.key === focused.dataset.key) ?? controls[0];
-  (successor ?? container.closest("section")?.querySelector("input, [tabindex]"))?.focus({ preventScroll: true });
-}
+export const notice = (text, bad = false) => h("p", { class: bad ? "notice bad" : "notice" }, text);
+
+export const muted = (...text) => h("p", { class: "muted" }, text);
 
 /** Backticks in `advice` mark commands, so it is never a user's text. */
-export const empty = (title, advice) =>
-  h("div", { class: "empty" }, h("strong", {}, title),
-    h("p", {}, advice.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part))));
+export const withCode = (advice) => advice.split("`").map((part, place) => (place % 2 ? h("code", {}, part) : part));
 
+export const empty = (title, advice) => h("div", { class: "empty" }, h("strong", {}, title), h("p", {}, withCode(advice)));
+
+export const panel = (title, ...children) =>
+  h("section", { class: "panel", "data-key": title }, h("h2", { tabindex: -1 }, title), children);
+
+export const tile = (name, value, detail, bad = false) =>
+  h("div", { class: bad ? "panel tile bad" : "panel tile" }, h("dt", {}, name), h("dd", {}, h("b", {}, value), h("small", {}, detail)));
+
+/** A row's first cell names it, and stays in view while the others scroll. */
 export const table = (caption, columns, rows) =>
   h("div", { class: "scrolls", tabindex: 0, role: "group", "aria-label": caption },
     h("table", {},
@@ -48,25 +45,9 @@ export const table = (caption, columns, rows) =>
       h("tbody", {}, rows.map(([name, ...cells]) =>
         h("tr", {}, h("th", { scope: "row" }, name), cells.map((cell) => h("td", {}, cell)))))));
 
-let asking = Promise.resolve();
-
-/** Resolves to whether the person agreed. NodeLabels take turns. */
-export function ask(title, text, action, field) {
-  const dialog = byId("dialog");
-  asking = asking.then(() => new Promise((resolve) => {
-    byId("dialog-title").textContent = title;
-    byId("dialog-text").textContent = text;
-    byId("dialog-yes").textContent = action;
-    byId("dialog-field").replaceChildren(...present([field]));
-    byId("dialog-cancel").onclick = () => dialog.close();
-    dialog.returnValue = "";
-    dialog.onclose = () => resolve(dialog.returnValue === "yes");
-    dialog.showModal();
-  }));
-  return asking;
+export function onSubmit(id, act) {
+  byId(id).onsubmit = (event) => {
+    event.preventDefault();
+    act(event.target.elements);
+  };
 }
-
-export const count = (value) => value.toLocaleString("en");
-export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const percent = (value, digits = 0) => `${(value * 100).toFixed(digits)}%`;
-export const moment = (ms) => new Date(ms).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });

@@ -1,28 +1,46 @@
 // The search, left to right: one column a level, with links from each node to its parent.
 
-import { count, empty, h, plural, svg } from "./dom.js";
-import { hueOf, inFull, titleOf } from "./items.js";
+import { button, byId, empty, h, muted, svg } from "./dom.js";
+import { hueOf, itemOf, titleOf } from "./items.js";
+import { show } from "./show.js";
+import { go } from "./view.js";
+import { count, plural } from "./words.js";
 
-const OUTCOMES = { kept: "in the beam", pruned: "pruned", filtered: "nothing eligible" };
+const TALLIED = { kept: "kept", pruned: "pruned", filtered: "ineligible" };
 
-export function drawSearch({ drawing, capped, byTags, trained, k }, setBeam) {
-  if (!trained) return empty("No model is serving", "Once there are events, run `matchtree train`. If you have, the Models page says why it does not serve.");
-  if (byTags) return empty("The tag model answers this one", "Each card names the tags that found it. Choose By history to see the tree's search.");
-  if (!drawing) return empty("No search was needed", "The list holds popular items. Click one, or pick a user, to send a search down the tree.");
-  const { levels } = drawing;
+/** The node whose details are shown, as `level node`. */
+let chosen;
+
+export function drawSearch(trial) {
+  const draw = () => show(byId("drawing"), drawing(trial, (key) => {
+    chosen = key;
+    draw();
+  }));
+  draw();
+}
+
+function drawing(trial, choose) {
+  if (!trial) return empty("There is no search to show", "It appears once there is a list of items above.");
+  const { drawing: search, list, first_position: first } = trial;
+  if (!list.model_version) return empty("No model is serving", "Once there are events, run `matchtree train`. If you have, the Models page says why it does not serve.");
+  if (!search) return empty("No tree was searched", "This list is read from the top of one order, such as that of popularity.");
+  const positions = new Map(list.items.map(({ item_id }, place) => [item_id, first + place]));
+  const { levels } = search;
   const columns = [];
-  for (const level of levels) columns.push(rowsOf(level, columns.at(-1), level === levels.at(-1)));
+  for (const level of levels) columns.push(rowsOf(level, columns.length, columns.at(-1), level === levels.at(-1) && positions));
   const height = Math.max(1, ...columns.map((rows) => rows.length));
+  const narrowest = list.items.length;
+  const row = columns.flat().find((each) => !each.rest && each.key === chosen);
   return [
-    h("div", { class: "row wrap" },
-      h("p", { class: "muted" }, account(drawing), capped && " Under a limit per category, this is the first pass."),
-      !drawing.scored_whole && !prunes(levels) && levels.at(-2)?.kept > k &&
-        h("button", { onclick: () => setBeam(k) }, `Narrow the beam to ${k}`)),
-    h("div", { class: "scrolls", tabindex: 0, role: "group", "aria-label": "Levels of the tree" },
-      h("div", { class: "levels", "--rows": height }, columns.map((rows, depth) => [
+    h("div", { class: "row wrap" }, muted(account(search)),
+      !search.scored_whole && !prunes(levels) && levels.at(-2).kept > narrowest &&
+        button(`Narrow the beam to ${narrowest}`, () => go({ beam: narrowest }))),
+    h("div", { class: "scrolls" },
+      h("div", { class: "levels", role: "group", "aria-label": "Levels of the tree", "data-arrows": true, "--rows": height }, columns.map((rows, depth) => [
         depth > 0 && links(columns[depth - 1], rows, height),
-        column(levels[depth], depth === levels.length - 1 ? "Items" : `Level ${depth + 1}`, rows),
+        column(levels[depth], depth === levels.length - 1 ? "Items" : `Level ${depth + 1}`, rows, choose),
       ]))),
+    h("p", { class: "details", role: "status" }, row ? details(row, levels[row.depth]) : "Each node shows its score. Choose one to read more; the arrow keys move among them."),
   ];
 }
 
@@ -36,44 +54,61 @@ function account({ levels, eligible, scored_whole }) {
   return `The search reached ${count(last.kept + last.pruned)} of ${count(eligible)} eligible items. The rest lie below pruned nodes.`;
 }
 
-/** A level's rows, under their parents' order so that links do not cross. One row stands for the rest of the beam. */
-function rowsOf(level, above = [], isLast = false) {
+/** A level's rows, under their parents' order so that links do not cross. One row stands for the rest of those kept. */
+function rowsOf(level, depth, above = [], positions) {
   const rowAbove = (node) => {
     if (node.parent === null) return -1;
     const drawn = above.findIndex((row) => row.node === node.parent);
     return drawn >= 0 ? drawn : above.findIndex((row) => row.rest);
   };
-  const rows = level.nodes.map((node, rank) => ({ ...node, from: rowAbove(node), rank: isLast ? rank + 1 : null }));
+  const rows = level.nodes.map((node) =>
+    ({ ...node, depth, key: `${depth} ${node.node}`, from: rowAbove(node), isItem: Boolean(positions), position: positions && positions.get(node.item_id) }));
   rows.sort((one, other) => one.from - other.from);
   const rest = level.kept - level.nodes.filter((node) => node.outcome === "kept").length;
-  return rest ? [...rows, { rest, outcome: "kept", from: -1 }] : rows;
+  return rest ? [...rows, { rest: `${count(rest)} more ${positions ? "in the list" : "kept"}`, outcome: "kept", from: -1 }] : rows;
 }
 
-const lookOf = (row) => (row.outcome === "kept" && row.candidates ? "path" : row.outcome);
+const lookOf = (row) => (row.position || row.candidates ? "path" : row.outcome);
 
-function column(level, name, rows) {
-  const outcomes = Object.keys(OUTCOMES).filter((outcome) => level[outcome]);
-  const words = { kept: "kept", pruned: "pruned", filtered: "ineligible" };
+function nameOf({ isItem, item_id, categories, mixed }) {
+  if (item_id === null) return "no items";
+  if (isItem) return titleOf(itemOf(item_id));
+  return categories.length ? `${categories.join(", ")}${mixed ? " & more" : ""}` : `like ${titleOf(itemOf(item_id))}`;
+}
+
+function details(row, { lowest_kept: lowest }) {
+  const margin = Math.abs(row.score - lowest).toFixed(2);
+  const outcomes = row.isItem
+    ? { kept: `It is at position ${row.position}.`, pruned: "It is not in the list.", filtered: "A filter rules it out." }
+    : {
+      kept: `It stayed in the beam, ${margin} above the last node kept, and led to ${plural(row.candidates, "candidate")}.`,
+      pruned: `It was pruned, ${margin} below the last node kept.`,
+      filtered: "Nothing below it is eligible.",
+    };
+  const holds = !row.isItem && row.item_id !== null && ` It holds ${titleOf(itemOf(row.item_id))}, among others.`;
+  return [h("b", {}, nameOf(row)), ` scores ${row.score.toFixed(2)}. ${outcomes[row.outcome]}`, holds];
+}
+
+function column(level, name, rows, choose) {
+  const outcomes = Object.keys(TALLIED).filter((outcome) => level[outcome]);
   return h("div", { class: "level" },
     h("div", { class: "tally" },
       h("h3", {}, name, " ", h("small", {}, name === "Items" ? count(level.size) : plural(level.size, "node"))),
       h("div", { class: "shares" }, outcomes.map((outcome) => h("span", { class: outcome, "--share": level[outcome] }))),
-      h("small", {}, outcomes.map((outcome) => `${count(level[outcome])} ${words[outcome]}`).join(", "))),
-    h("ul", {}, rows.map(nodeRow)));
+      h("small", {}, outcomes.map((outcome) => `${count(level[outcome])} ${TALLIED[outcome]}`).join(", "))),
+    h("ul", {}, rows.map((row) => (row.rest ? h("li", { class: "node rest" }, row.rest) : nodeRow(row, choose)))));
 }
 
-function nodeRow(row) {
-  if (row.rest) return h("li", { class: "node rest" }, `${count(row.rest)} more kept`);
-  const example = row.item ? titleOf(row.item) : "no items";
-  const named = row.categories.length > 0 && `${row.categories.join(", ")}${row.mixed ? " & more" : ""}`;
-  const name = row.rank || !row.item ? example : named || `like ${example}`;
-  const figure = row.rank ? `#${row.rank}` : row.candidates || null;
-  const outcome = row.rank ? "" : `${OUTCOMES[row.outcome]}, ${plural(row.candidates, "candidate")} below it`;
-  const hue = hueOf((row.rank ? null : row.categories[0]) ?? row.item?.categories[0] ?? row.item_id ?? "");
-  return h("li", { class: `node ${lookOf(row)}`, title: row.rank ? inFull(row.item) : `${name}: ${outcome}. It holds ${example}.`, "--hue": hue },
-    h("span", { class: "name" }, name),
-    figure && h("b", {}, figure),
-    h("span", { class: "unseen" }, outcome));
+function nodeRow(row, choose) {
+  const item = itemOf(row.item_id);
+  const figure = row.position ? `#${row.position}` : row.candidates > 0 && `×${row.candidates}`;
+  const content = [h("span", { class: "name" }, nameOf(row)), figure && h("b", {}, figure), h("small", { class: "score" }, row.score.toFixed(2))];
+  return h("li", { "data-key": row.key }, button(content, () => choose(row.key), {
+    class: `node ${lookOf(row)}${row.asked ? " asked" : ""}`,
+    "aria-pressed": String(row.key === chosen),
+    "--hue": hueOf((row.isItem ? null : row.categories[0]) ?? item.categories[0] ?? item.item_id),
+    onfocus: () => choose(row.key),
+  }));
 }
 
 /** Columns are centred, and one unit of the drawing is one row. */
@@ -81,7 +116,7 @@ function links(above, rows, height) {
   const middle = (all, place) => (height - all.length) / 2 + place + 0.5;
   const paths = rows.map((row, place) => {
     const [from, to] = [middle(above, row.from), middle(rows, place)];
-    return row.from >= 0 && svg("path", { class: lookOf(row), d: `M0 ${from}C.5 ${from} .5 ${to} 1 ${to}` });
+    return row.from >= 0 && svg("path", { class: row.asked ? "asked" : lookOf(row), d: `M0 ${from}C.5 ${from} .5 ${to} 1 ${to}` });
   });
   return svg("svg", { class: "links", viewBox: `0 0 1 ${height}`, preserveAspectRatio: "none", "aria-hidden": "true" }, paths);
 }

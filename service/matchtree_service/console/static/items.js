@@ -11,10 +11,15 @@ const SHAPES = [
   "M0 0h10A10 10 0 0 1 0 10V5a5 5 0 0 0 5-5z",
 ];
 const hues = new Map();
+const brokenPictures = new Set();
+let described = new Map();
+
+/** Takes the items of the latest reply. */
+export const describeItems = (items) => (described = new Map(items.map((item) => [item.item_id, item])));
+
+export const itemOf = (id) => described.get(String(id)) ?? { item_id: String(id), categories: [], labels: [], numbers: [] };
 
 export const titleOf = (item) => item.title || item.item_id;
-
-export const inFull = (item) => (item.title ? `${item.title} (id ${item.item_id})` : item.item_id);
 
 /** `garden/hose` says `garden` too. */
 export const categoriesOf = ({ categories }) =>
@@ -51,20 +56,17 @@ export function picture(item) {
   // The first category picks the colour, and the others shade it.
   const hue = hueOf(item.categories[0] ?? item.item_id) + (hash(item.categories.slice(1).join()) % 41) - 20;
   const frame = h("span", { class: "picture", "aria-hidden": "true", "--hue": hue }, pattern(item));
-  if (/^(https?:\/\/|data:image\/)/i.test(item.image_url ?? "")) {
-    frame.append(h("img", {
-      alt: "",
-      referrerpolicy: "no-referrer",
-      loading: "lazy",
-      onload: () => frame.classList.add("loaded"),
-      onerror: (event) => event.target.remove(),
-      src: item.image_url,
-    }));
+  if (/^(https?:\/\/|data:image\/)/i.test(item.image_url ?? "") && !brokenPictures.has(item.image_url)) {
+    const onerror = ({ target }) => {
+      brokenPictures.add(target.getAttribute("src"));
+      target.remove();
+    };
+    frame.append(h("img", { alt: "", referrerpolicy: "no-referrer", loading: "lazy", onerror, src: item.image_url }));
   }
   return frame;
 }
 
 export const itemLine = (item, detail) => [
   picture(item),
-  h("span", { class: "words" }, h("span", { class: "title", title: inFull(item) }, titleOf(item)), h("small", {}, detail)),
+  h("span", { class: "words" }, h("span", { class: "title" }, titleOf(item)), h("small", {}, detail)),
 ];

@@ -1,13 +1,18 @@
 // Shows the page that the address names, and keeps it current while the tab is in view.
 
 import { askForKey, call, forgetKeys, hasKey, Problem } from "./api.js";
-import { byId, h, show } from "./dom.js";
+import { button, byId, h, notice } from "./dom.js";
+import { healthPage } from "./health.js";
 import { modelsPage } from "./models.js";
+import { show } from "./show.js";
 import { trafficPage } from "./traffic.js";
 import { tryPage } from "./trying.js";
+import { linkTo, pageName } from "./view.js";
+import { clock } from "./words.js";
 
 const EVERY_MS = 2000;
-const pages = { try: tryPage(refresh), models: modelsPage(refresh), traffic: trafficPage() };
+const pages = { health: healthPage(), try: tryPage(refresh), models: modelsPage(refresh), traffic: trafficPage() };
+const drawnAt = {};
 let page, timer;
 let turn = 0;
 let askedForKey = false;
@@ -16,58 +21,51 @@ let askedForKey = false;
 async function refresh(quietly = false) {
   clearTimeout(timer);
   const mine = ++turn;
-  if (!quietly) byId(page).ariaBusy = "true";
-  let problem = null;
-  warn();
+  if (!quietly) byId(`${page}-page`).ariaBusy = "true";
+  let [warnings, problem] = [[], null];
   try {
+    warnings = await call("console/problems");
     const draw = await pages[page]();
-    if (mine === turn) draw();
+    if (mine !== turn) return;
+    draw(warnings);
+    drawnAt[page] = Date.now();
   } catch (error) {
     if (!(error instanceof Problem)) reportError(error);
     problem = error;
   }
   if (mine !== turn) return;
-  byId(page).ariaBusy = "false";
-  report(problem);
-  if (problem?.needsKey) {
-    if (!askedForKey) signIn();
-  } else {
-    timer = setTimeout(() => document.hidden || refresh(true), EVERY_MS);
-  }
+  byId(`${page}-page`).ariaBusy = "false";
+  for (const link of document.querySelectorAll("nav a")) link.href = linkTo(link.dataset.page);
+  report(problem, warnings);
+  if (!problem?.needsKey) timer = setTimeout(() => document.hidden || refresh(true), EVERY_MS);
+  else if (!askedForKey) signIn(problem);
 }
 
-/** The server's own problems, above every page. If it cannot be asked, `report` says why. */
-async function warn() {
-  const problems = await call("problems").catch(() => []);
-  show(byId("warnings"), problems, () =>
-    problems.map(({ message, unready }) => h("p", { class: unready ? "notice bad" : "notice" }, unready && "Not ready. ", message)));
-}
-
-function report(problem) {
-  byId("problem").hidden = !problem;
+/** Above every page: why this refresh failed, and the server's own problems. */
+function report(problem, warnings) {
   document.body.className = problem?.needsKey ? "locked" : problem ? "stale" : "";
-  show(byId("problem"), problem?.message ?? null, (message) => {
-    if (!problem) return null;
-    const [text, action, onclick] = problem.needsKey
-      ? ["This server shows its data only to those with a read key.", "Enter a key", signIn]
-      : [message, "Try now", () => refresh()];
-    return [h("p", {}, text), h("button", { onclick }, action)];
-  });
+  const age = drawnAt[page] ? ` What you see is from ${clock(drawnAt[page])}.` : "";
+  const [text, action, onclick] = problem?.needsKey
+    ? ["This server shows its data only to those with a read key.", "Enter a key", () => signIn(problem)]
+    : [`${problem?.message} The console keeps trying.${age}`, "Try now", () => refresh()];
+  show(byId("problem"), problem && [h("p", {}, text), button(action, onclick)]);
+  show(byId("warnings"), warnings.filter(({ message }) => !problem?.message.startsWith(message))
+    .map(({ message, unready }) => notice(unready ? `Not ready. ${message}` : message, unready)));
 }
 
-async function signIn() {
+async function signIn(problem) {
   askedForKey = true;
-  if (!(await askForKey("read", hasKey() ? "That key was refused." : ""))) return;
+  if (!(await askForKey("read", hasKey() && problem))) return;
   askedForKey = false;
   refresh();
 }
 
 function route() {
-  const named = location.hash.slice(1).split("?")[0];
-  page = Object.hasOwn(pages, named) ? named : "try";
-  for (const name of Object.keys(pages)) {
-    byId(name).hidden = name !== page;
-    document.querySelector(`nav a[href="#${name}"]`).ariaCurrent = name === page ? "page" : null;
+  page = Object.hasOwn(pages, pageName()) ? pageName() : "health";
+  for (const link of document.querySelectorAll("nav a")) {
+    byId(`${link.dataset.page}-page`).hidden = link.dataset.page !== page;
+    link.ariaCurrent = link.dataset.page === page ? "page" : null;
+    link.href = linkTo(link.dataset.page);
   }
   refresh();
 }

@@ -1,27 +1,27 @@
 // The Traffic page: rates and latency, from the differences between readings of the server's counters.
 
 import { call } from "./api.js";
+import { curl, snippet } from "./calls.js";
 import { chart } from "./chart.js";
-import { byId, count, empty, h, percent, show, table } from "./dom.js";
+import { byId, empty, h, muted, panel, table, tile } from "./dom.js";
+import { show } from "./show.js";
+import { count, share } from "./words.js";
 
 const WINDOW_S = 120;
 const RECENT_S = 10;
 
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-const isList = (route) => route.startsWith("/v1/candidates");
-
 /** Requests between two readings on the chosen routes, or with no `before` since the server started. */
-function between(before, after, chosen) {
+function between(before, after, routes) {
   const within = {};
-  let failures = 0;
-  for (const [route, now] of Object.entries(after.routes).filter(([route]) => chosen(route))) {
-    const then = before?.routes[route];
-    failures += now.failures - (then?.failures ?? 0);
+  let failed = 0;
+  for (const route of routes.filter((each) => after.routes[each])) {
+    const [then, now] = [before?.routes[route], after.routes[route]];
+    failed += now.failures - (then?.failures ?? 0);
     for (const [bound, total] of Object.entries(now.within)) within[bound] = (within[bound] ?? 0) + total - (then?.within[bound] ?? 0);
   }
-  const requests = within["+Inf"] ?? 0;
-  const rate = before ? requests / (after.time - before.time) : null;
-  return { requests, failures, rate, median: quantile(within, 0.5), p99: quantile(within, 0.99) };
+  const answered = within["+Inf"] ?? 0;
+  const perSecond = (total) => (before ? total / (after.time - before.time) : null);
+  return { answered, failed, rate: perSecond(answered), failureRate: perSecond(failed), median: quantile(within, 0.5), p99: quantile(within, 0.99) };
 }
 
 /** In milliseconds, placed evenly within its bucket, as Prometheus does. */
@@ -41,44 +41,45 @@ const perSecond = (value) => (value === null ? "–" : value.toLocaleString("en"
 export function trafficPage() {
   let readings = [];
   return async () => {
-    const latest = await call("traffic");
-    readings = [...readings.filter((each) => each.time > latest.time - WINDOW_S), latest];
-    const own = readings.filter((each) => each.replica === latest.replica);
-    return () => show(byId("traffic"), own, draw);
+    const latest = await call("console/traffic");
+    return (warnings) => {
+      readings = [...readings.filter((each) => each.time > latest.time - WINDOW_S), latest];
+      const own = readings.filter((each) => each.replica === latest.replica);
+      show(byId("traffic-page"), Object.keys(latest.routes).length ? draw(own, warnings.some((each) => each.unready)) : noRequests());
+    };
   };
 }
 
-function draw(readings) {
-  const latest = readings.at(-1);
-  if (!Object.keys(latest.routes).length) {
-    const address = new URL("v1/candidates?user_id=ada", location.href);
-    return h("section", { class: "panel" },
-      empty("No request has come yet", `What you try in the console does not count. Send one with \`curl '${address}'\``));
-  }
-  const earlier = readings.slice(0, -1);
-  const start = earlier.find((each) => each.time >= latest.time - RECENT_S) ?? earlier.at(-1);
-  const recent = start ? between(start, latest, isList) : { rate: null, median: null, p99: null };
-  const lists = sum(Object.values(latest.sources));
-  const steps = earlier.map((before, place) => [readings[place + 1].time - latest.time, between(before, readings[place + 1], isList)]);
-  const line = (name, field) => ({ name, points: steps.map(([time, step]) => [time, step[field]]) });
+const noRequests = () =>
+  panel("Routes", empty("No request has come yet", "What you try in the console does not count. Send one:"), snippet("curl", curl("/v1/candidates?user_id=ada")));
+
+/** While the server is not ready, the last two readings alone count, so that no rate from before lingers. */
+function draw(readings, unready) {
+  const [earlier, latest] = [readings.slice(0, -1), readings.at(-1)];
+  const [lists, routes] = [latest.list_routes, Object.keys(latest.routes).sort()];
+  const start = (!unready && earlier.find((each) => each.time >= latest.time - RECENT_S)) || earlier.at(-1);
+  const period = start ? `last ${Math.round(latest.time - start.time)} seconds` : "measuring";
+  const recent = between(start ?? null, latest, start ? lists : []);
+  const { failureRate } = between(start, latest, routes);
+  const line = (name, chosen, field) =>
+    ({ name, points: earlier.map((before, place) => [readings[place + 1].time - latest.time, between(before, readings[place + 1], chosen)[field]]) });
   const options = { xRange: [Math.min(-30, Math.floor((readings[0].time - latest.time) / 30) * 30), 0], xLabel: (s) => (s ? `${-s} s ago` : "now") };
-  const tile = (name, value, period) => h("div", { class: "panel tile" }, h("dt", {}, name), h("dd", {}, h("b", {}, value), h("small", {}, period)));
-  const rows = Object.keys(latest.routes).sort().map((route) => {
-    const all = between(null, latest, (each) => each === route);
-    const now = between(start, latest, (each) => each === route);
-    return [route, perSecond(now.rate), count(all.requests), count(all.failures), milliseconds(all.median), milliseconds(all.p99)];
+  const rows = routes.map((route) => {
+    const [all, now] = [between(null, latest, [route]), between(start, latest, [route])];
+    return [route, count(all.answered), count(all.failed), perSecond(now.rate), perSecond(now.failureRate), milliseconds(all.median), milliseconds(all.p99)];
   });
   return [
     h("dl", { class: "tiles" },
-      tile("Lists a second", perSecond(recent.rate), `last ${RECENT_S} seconds`),
-      tile("Median latency", milliseconds(recent.median), `last ${RECENT_S} seconds`),
-      tile("99th percentile", milliseconds(recent.p99), `last ${RECENT_S} seconds`),
-      tile("Fell back on popular", lists ? percent((latest.sources.popular ?? 0) / lists, 1) : "–", "since the server started")),
+      tile("Lists a second", perSecond(recent.rate), period),
+      tile("Failures a second", perSecond(failureRate), period, failureRate > 0),
+      tile("Median latency", milliseconds(recent.median), period),
+      tile("99th percentile", milliseconds(recent.p99), period),
+      tile("Fell back on popular", share(latest.fallbacks, between(null, latest, lists).answered), "since the server started")),
     h("section", { class: "panel figures" },
-      chart("Lists a second", [line("lists", "rate")], options),
-      chart("Latency in ms", [line("median", "median"), line("99th percentile", "p99")], options)),
-    h("section", { class: "panel" },
-      h("div", { class: "heading" }, h("h2", {}, "Routes"), h("p", { class: "muted" }, "This replica, since it started. Latency is estimated from buckets.")),
-      table("Routes", ["Route", "Now, a second", "Requests", "Failed", "Median", "99th percentile"], rows)),
+      chart("Requests a second", [line("lists", lists, "rate"), line("failures", routes, "failureRate")], options),
+      chart("Latency of lists in ms", [line("median", lists, "median"), line("99th percentile", lists, "p99")], options)),
+    panel("Routes",
+      muted("This replica, since it started. A request that is refused before it reaches a route is listed by the cause."),
+      table("Routes", ["Route", "Answered", "Failed", "Answered a second", "Failed a second", "Median", "99th percentile"], rows)),
   ];
 }

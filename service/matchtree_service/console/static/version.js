@@ -1,15 +1,16 @@
 // One model version: the gate's verdicts, metrics beside the baseline, and training curves.
 
 import { chart } from "./chart.js";
-import { h, moment, plural, table } from "./dom.js";
+import { h, table } from "./dom.js";
+import { moment, plural } from "./words.js";
 
 const PARTS = { tree: "Tree model", tags: "Tag model" };
 
-export function versionPanel({ version, created_at, refused, parts, verdicts, metrics, settings }, routing, actions) {
+export function versionPanel({ version, created_at, refused, parts, verdicts, metrics, settings }, routing, actions, isNewest) {
   const role = refused ? "refused" : { [routing.active]: "active", [routing.challenger]: "challenger" }[version];
   const carried = parts.filter((part) => !verdicts.some((verdict) => verdict.part === part && verdict.passed));
-  return h("details", { class: "panel version" },
-    h("summary", { "data-key": version },
+  return h("details", { class: "panel version", "data-key": version, open: isNewest || role === "active" },
+    h("summary", {},
       h("code", {}, version),
       role && h("span", { class: `badge ${role}` }, role),
       h("span", { class: "muted" }, [moment(created_at), settings.scorer, settings.objective].filter(Boolean).join(" · "))),

@@ -1,0 +1,100 @@
+// The controls that shape a request, and a chip for each filter and rule that it has.
+
+import { button, byId, h, onSubmit } from "./dom.js";
+import { itemOf, titleOf } from "./items.js";
+import { pickItem } from "./picker.js";
+import { placementName, PLACEMENTS } from "./placements.js";
+import { RULES, TITLES } from "./rules.js";
+import { show } from "./show.js";
+import { add, go, listOf, remove, view } from "./view.js";
+
+const HOLD_ITEMS = ["item_id", "exclude", "allow"];
+const HAVE_CONTROLS = ["user_id", "history", "k", "q", "why_not"];
+const filled = new Map();
+
+/** `examples` gives the items that a placement about items starts with. */
+export function wireControls(examples) {
+  show(byId("placement"), Object.entries(PLACEMENTS).map(([value, { title }]) => h("option", { value }, title)));
+  show(byId("rule"), RULES.map(({ title }, value) => h("option", { value }, title)));
+  byId("placement").onchange = ({ target: { value: placement } }) => {
+    const [had, many] = [view().item_id, placement === "rank"];
+    const isAboutItems = PLACEMENTS[placement].about === "item_id";
+    const ids = many ? examples() : listOf(placementName(view()) === "rank" || !had ? examples()[0] : had);
+    go({ placement, item_id: isAboutItems && ids.length ? ids : undefined });
+  };
+  for (const name of ["k", "beam"]) {
+    byId(name).onchange = ({ target }) => {
+      if (!target.reportValidity()) return;
+      if (!target.value) filled.delete(name);
+      go({ [name]: target.valueAsNumber || undefined });
+    };
+  }
+  onSubmit("words-form", ({ q }) => go({ q: q.value }));
+  onSubmit("tag-form", ({ tag }) => {
+    add("tag", tag.value);
+    tag.value = "";
+  });
+  byId("add-item").onclick = async () => {
+    const id = await pickItem("Add an item");
+    if (id) PLACEMENTS[placementName(view())].givesUsers ? go({ item_id: [id] }) : add("item_id", id);
+  };
+  byId("ask-why-not").onclick = async () => {
+    const id = await pickItem("Why not this item?");
+    if (id) go({ why_not: [id], cursor: view().cursor });
+  };
+  byId("rule").onchange = drawFields;
+  onSubmit("rule-form", addRule);
+  drawFields();
+}
+
+function drawFields() {
+  const { fields, picksItem } = RULES[byId("rule").value];
+  byId("rule-fields").replaceChildren(...fields.map(({ label, suggestions, ...attributes }) =>
+    h("label", {}, label, h("input", { ...attributes, list: suggestions && `known-${suggestions}`, autocomplete: "off", autocapitalize: "off" }))));
+  byId("add-rule").textContent = picksItem ? "Choose the item…" : "Add";
+}
+
+async function addRule() {
+  const { title, picksItem, apply } = RULES[byId("rule").value];
+  const inputs = [...byId("rule-fields").querySelectorAll("input")];
+  const values = inputs.map((input) => input.value);
+  const id = picksItem && (await pickItem(title));
+  if (picksItem && !id) return;
+  apply(...values, ...(picksItem ? [id] : []));
+  for (const input of inputs) input.value = input.defaultValue;
+}
+
+/** A field is written only when its value has changed: a refresh must not undo what someone is typing. */
+export function fillControls(values, { takes }) {
+  for (const [id, value = ""] of Object.entries(values)) {
+    if (filled.get(id) !== value) byId(id).value = value;
+    filled.set(id, value);
+  }
+  for (const each of document.querySelectorAll("[data-for]")) each.hidden = !takes.includes(each.dataset.for);
+  for (const option of byId("rule").options) option.disabled = !takes.includes(RULES[option.value].name);
+  if (byId("rule").selectedOptions[0].disabled) {
+    byId("rule").value = byId("rule").querySelector(":enabled").value;
+    drawFields();
+  }
+}
+
+export function drawChips(body) {
+  const chips = Object.entries(body).filter(([name]) => !HAVE_CONTROLS.includes(name)).flatMap(([name, value]) =>
+    Array.isArray(value) && value.length
+      ? value.map((entry, place) => chip(name, entry, () => remove(name, place)))
+      : chip(name, value, () => go({ [name]: undefined })));
+  show(byId("chips"), chips.length > 0 && h("ul", { class: "row wrap", "data-arrows": true, "aria-label": "Filters and rules" }, chips));
+}
+
+function chip(name, entry, onclick) {
+  const isFlag = entry === false || name === "cursor";
+  const text = isFlag ? TITLES[name] : `${TITLES[name]}: ${inWords(name, entry)}`;
+  return h("li", { "data-key": text }, button(text, onclick, { class: "chip", "aria-label": `Remove ${text}` }));
+}
+
+function inWords(name, entry) {
+  if (entry === null || entry.length === 0) return "none";
+  if (Array.isArray(entry)) return entry.map((each) => inWords(name, each)).join(" or ");
+  if (typeof entry !== "object") return HOLD_ITEMS.includes(name) ? titleOf(itemOf(entry)) : entry;
+  return Object.entries(entry).map(([key, value]) => (key === "item_id" ? inWords(key, value) : `${key} ${inWords("", value)}`)).join(", ");
+}
