@@ -14,6 +14,7 @@ from matchtree_core.schema.errors import UnavailableError
 from matchtree_core.schema.fields import now_ms
 from matchtree_core.schema.settings import Settings
 from matchtree_core.serving.indexes.catalogue import Catalogue
+from matchtree_core.serving.indexes.columns import Facet
 from matchtree_core.storage.online.shown_items import DAYS_COUNTED, count_shown
 from matchtree_core.storage.online.store import LiveStore
 from matchtree_service.pipelines import Pipelines
@@ -69,9 +70,7 @@ def _timed_count(settings: Settings, catalogue: Catalogue) -> tuple[dict[str, An
     # An item that the catalogue has yet to hear of has the index -1, and so reads the added entry.
     strays = by_item.filter(~np.append(posted, False)[catalogue.indices(by_item["item_id"].to_list())])
     on_sale = posted & catalogue.available
-    wordless = np.flatnonzero(
-        on_sale & (catalogue.titles.rows.lengths + catalogue.descriptions.rows.lengths == 0)
-    )
+    wordless = np.flatnonzero(on_sale & ~_in_any(catalogue.titles, catalogue.descriptions))
     examples = wordless[ranked(catalogue.activity.popularity[wordless], _EXAMPLES)]
     counts = {
         "events": timeline,
@@ -89,7 +88,11 @@ def _timed_count(settings: Settings, catalogue: Catalogue) -> tuple[dict[str, An
 
 def _posted(catalogue: Catalogue) -> Mask:
     """Release 0.1 kept no time of posting, so its items are known by having a field."""
-    facets = catalogue.titles, catalogue.categories, catalogue.labels, catalogue.tags
-    has_a_field = np.any([facet.rows.lengths > 0 for facet in facets], axis=0)
+    has_a_field = _in_any(catalogue.titles, catalogue.categories, catalogue.labels, catalogue.tags)
     posted: Mask = ~np.isnan(catalogue.appeared) | ~catalogue.available | has_a_field
     return posted
+
+
+def _in_any(*facets: Facet) -> Mask:
+    items = np.arange(len(facets[0].rows))
+    return np.asarray(sum(facet.rows.lengths_of(items) for facet in facets)) > 0
