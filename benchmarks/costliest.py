@@ -21,7 +21,7 @@ from benchmarks.load import largest, shop
 from benchmarks.load.beside import Call, beside, get, post, repeat, send
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.fields import MAX_LIST_LENGTH
-from matchtree_core.schema.queries import MAX_GIVEN_ITEMS, MAX_HISTORY, MAX_ITEM_LIST, MAX_K
+from matchtree_core.schema.queries import MAX_GIVEN_ITEMS, MAX_HISTORY, MAX_ITEM_LIST, MAX_K, MAX_WHY_NOT
 from matchtree_core.schema.rules import MAX_PINS, MAX_RULES
 from matchtree_core.schema.scenarios import MAX_SCENARIOS
 from matchtree_core.schema.settings import Settings
@@ -75,6 +75,7 @@ def most_rules(path, **fields):
             "range": ranges,
             "boost": [{"range": ranges, "category": names(100, n), "by": 2} for n in range(MAX_RULES)],
             "pin": [{"item_id": str(n), "position": 1 + n} for n in range(MAX_PINS)],
+            "why_not": names(MAX_WHY_NOT, MAX_PINS),
         } | fields
 
     return lambda: [post(path, body(start)) for start in range(40)]

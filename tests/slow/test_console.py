@@ -71,7 +71,8 @@ def http(tmp_path_factory):
 def browser(http):
     """After `http`, which cannot store its rows once Playwright runs this thread's event loop."""
     chromium = shutil.which("chromium") or pytest.fail("These tests need `chromium` on PATH.")
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+    options = {"executable_path": chromium, "args": ["--disable-gpu"]}  # An emulated one is far slower.
+    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
         yield browser
 
 
@@ -358,7 +359,7 @@ def test_no_redraw_moves_the_focus_or_the_scrolling(page, http):
         refresh(page)
         assert page.locator("main").inner_text() != text
         assert element.evaluate("each => each === document.activeElement")
-        assert place_of_focus(page) == before
+        assert place_of_focus(page) == pytest.approx(before, abs=1)  # Scrolling is in whole pixels.
 
     def post(event):
         return lambda: http.post("/v1/events", json=event)

@@ -70,5 +70,5 @@ def place_of_focus(page):
         const focused = document.activeElement, { x, y } = focused.getBoundingClientRect(), scrolled = [];
         for (let each = focused; each !== document.body; each = each.parentElement)
             scrolled.push(each.scrollLeft, each.scrollTop);
-        return { x: Math.round(x), y: Math.round(y), scrolled };
+        return [x, y, ...scrolled];
     }""")
