@@ -28,7 +28,6 @@ from tests.support.console import (
     expect_list,
     give_key,
     pick,
-    place_of_focus,
     press,
     refresh,
     title_of,
@@ -353,13 +352,13 @@ def test_no_redraw_moves_the_focus_or_the_scrolling(page, http):
 
     def stays(control, change):
         control.focus()
-        element, before = control.element_handle(), place_of_focus(page)
+        element, before = control.element_handle(), control.bounding_box()
         text = page.locator("main").inner_text()
         change()
         refresh(page)
         assert page.locator("main").inner_text() != text
         assert element.evaluate("each => each === document.activeElement")
-        assert place_of_focus(page) == pytest.approx(before, abs=1)  # Scrolling is in whole pixels.
+        assert [element.bounding_box()[axis] - before[axis] for axis in "xy"] == pytest.approx([0, 0], abs=1)
 
     def post(event):
         return lambda: http.post("/v1/events", json=event)

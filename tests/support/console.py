@@ -62,13 +62,3 @@ def refresh(page):
         document.dispatchEvent(new Event("visibilitychange"));
     }""")
     expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
-
-
-def place_of_focus(page):
-    """Where the focused element is on the screen, and how far all that holds it has scrolled."""
-    return page.evaluate("""() => {
-        const focused = document.activeElement, { x, y } = focused.getBoundingClientRect(), scrolled = [];
-        for (let each = focused; each !== document.body; each = each.parentElement)
-            scrolled.push(each.scrollLeft, each.scrollTop);
-        return [x, y, ...scrolled];
-    }""")

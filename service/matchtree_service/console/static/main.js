@@ -4,7 +4,7 @@ import { askForKey, call, forgetKeys, hasKey, Problem } from "./api.js";
 import { button, byId, h, notice } from "./dom.js";
 import { healthPage } from "./health.js";
 import { modelsPage } from "./models.js";
-import { show } from "./show.js";
+import { holdingStill, show } from "./show.js";
 import { trafficPage } from "./traffic.js";
 import { tryPage } from "./trying.js";
 import { linkTo, pageName } from "./view.js";
@@ -27,7 +27,7 @@ async function refresh(quietly = false) {
     warnings = await call("console/problems");
     const draw = await pages[page]();
     if (mine !== turn) return;
-    draw(warnings);
+    holdingStill(() => draw(warnings));
     drawnAt[page] = Date.now();
   } catch (error) {
     if (!(error instanceof Problem)) reportError(error);
@@ -36,7 +36,7 @@ async function refresh(quietly = false) {
   if (mine !== turn) return;
   byId(`${page}-page`).ariaBusy = "false";
   for (const link of document.querySelectorAll("nav a")) link.href = linkTo(link.dataset.page);
-  report(problem, warnings);
+  holdingStill(() => report(problem, warnings));
   if (!problem?.needsKey) timer = setTimeout(() => document.hidden || refresh(true), EVERY_MS);
   else if (!askedForKey) signIn(problem);
 }

@@ -14,6 +14,15 @@ export function show(container, ...children) {
   leaveOneTabStop(container);
 }
 
+/** Where `draw` changes the height of what is above the focused control or its list, that stays where it is on the screen. */
+export function holdingStill(draw) {
+  const held = document.activeElement.closest("[data-arrows]") ?? document.activeElement;
+  const before = held.getBoundingClientRect();
+  const isInView = held !== document.body && before.bottom > 0 && before.top < innerHeight;
+  draw();
+  if (isInView && scrollY > 0 && held.checkVisibility()) scrollBy(0, Math.round(held.getBoundingClientRect().top - before.top));
+}
+
 /** Where the focus may go if its control does: to the row that takes its row's place, or else to what names its panel. */
 function successorsOf(control) {
   const row = control.closest(ROW);
