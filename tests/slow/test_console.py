@@ -186,6 +186,11 @@ def test_every_placement_gives_the_list_of_its_calls(page, http, monkeypatch):
     press(page, "Add an item…")
     pick(page, "teal-mug")
     check("/v1/candidates/together", item_id=[first, "teal-mug"])
+    choose("Search box")
+    expect(page.locator("#candidates")).to_contain_text("Type what a customer would")
+    page.get_by_label("Words").fill("teal kettle")
+    page.keyboard.press("Enter")
+    check("/v1/candidates/search", q="teal kettle")
     choose("Trending")
     check("/v1/candidates/trending")
     choose("By tags")
@@ -327,7 +332,9 @@ def test_why_not_names_the_stage_and_the_drawing_shows_it(page, http):
 
     node, details = page.locator(".node.asked.pruned"), page.locator(".details")
     node.tap() if page.screen == "phone" else node.click()
-    expect(details).to_contain_text(f"scores {node.locator('.score').inner_text()}. It was pruned")
+    expect(details).to_contain_text(
+        f"scores {node.locator('.score').inner_text()} in the search. It was pruned"
+    )
     page.keyboard.press("End")
     expect(details).to_contain_text("It is at position")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from matchtree_core.models.arrays import Floats, Ints, best, distinct, is_among
-from matchtree_core.models.tree import ScoreNodes
+from matchtree_core.models.tree import ScoreNodes, Tree
 from matchtree_core.search import ordered, plain
 from matchtree_core.search.boosts import Boosts
 from matchtree_core.search.compiled.search import CompiledSearch
@@ -45,6 +45,11 @@ class Scoring:
         scores = self.total(leaf_level, items)
         return Found(items, sum((bonus.scores_of(items) for bonus in self.bonuses.values()), scores))
 
+    def apart(self, tree: Tree) -> list[Ints]:
+        """The items that are scored whether or not the beam reaches them."""
+        apart = [bonus.items for bonus in self.bonuses.values()] + ([self.boosts.few] if self.boosts else [])
+        return apart if self.ranking else [*apart, tree.loose]
+
     def parts(self, items: Ints) -> dict[str, Floats]:
         """What each term adds to the items' scores."""
         parts = self.terms.parts(items) | {"repeat": np.zeros(len(items))} if self.terms else {}
@@ -56,12 +61,11 @@ def top_k(
     scoring: Scoring, eligibility: Eligibility, beam: int, k: int, trace: list[Ints] | None = None
 ) -> Found:
     """Best first. A `beam` of k or more finds k, or all there are. `trace` receives each level's beam."""
-    leaf_level, boosts = eligibility.tree.leaf_level, scoring.boosts
+    leaf_level = eligibility.tree.leaf_level
     if eligibility.listed is not None:
         listed = eligibility.listed
         return scoring.of_items(leaf_level, listed).best(k) if len(listed) else plain.NOTHING_FOUND
-    apart = [bonus.items for bonus in scoring.bonuses.values()] + ([boosts.few] if boosts else [])
-    apart += [] if scoring.ranking else [eligibility.tree.loose]
+    apart = scoring.apart(eligibility.tree)
     if not any(map(len, apart)) or not len(
         items := eligibility.keep(leaf_level, distinct(np.concatenate(apart)))
     ):

@@ -95,9 +95,7 @@ class _Inquiry:
         score = scoring.of_items(tree.leaf_level, self.item).scores[0]
         needed = found.scores[-1] if rescored else self._lowest_listed(found)
         last = "the last item to reach the re-scorer" if rescored else "the list's last item"
-        apart = [bonus.items for bonus in scoring.bonuses.values()]
-        apart += [scoring.boosts.few] if scoring.boosts else []
-        beams = [] if any(_place(self.item, each) for each in apart) else search.beams
+        beams = [] if any(_place(self.item, each) for each in scoring.apart(tree)) else search.beams
         for level, (beam, node) in enumerate(zip(beams, tree.ancestors(self.item), strict=False)):
             if not _place(node, beam):
                 gap = _gap(scoring.total(level, beam).min(), scoring.total(level, node)[0])

@@ -14,6 +14,7 @@ from matchtree_core.serving.indexes.catalogue import Catalogue
 from matchtree_core.serving.why_not import run_with_reasons
 from tests.core.serving.test_rules import shop_of
 from tests.support.models import ids_in, model_of, pipeline_of, user_of
+from tests.support.noisy_shops import random_shop
 from tests.support.strategies import generators, quickly
 
 pytestmark = pytest.mark.usefixtures("small_trees_are_searched_like_large_ones")
@@ -145,3 +146,18 @@ def test_a_boost_by_the_margin_is_just_enough():
     for nudge, stage in ((0.01, "listed"), (-0.01, "score")):
         boost = [{"item_id": item_id, "by": math.exp(margin + nudge)}]
         assert why_not(pipeline, item_id, user, k=5, boost=boost).stage == stage
+
+
+def test_an_item_that_the_re_scorer_lowered_has_both_its_places():
+    rng, user = np.random.default_rng(0), user_of("i1", "i2", "i3")
+    pipeline = random_shop(rng, "sequence", Tree.balanced(np.arange(500), 8), "cpu", rescored=True)
+    # Weights of nearly one change no order, and turn the re-scorer off.
+    searched = ids_in(pipeline.run(Query(k=400, weights={"trend": 1.000001}), user))
+    rescored = pipeline.run(Query(k=300), user).rows()
+    order = [row["item_id"] for row in rescored]
+    lowered = next(each for each in searched[:10] if each not in order[:10])
+    found, place = why_not(pipeline, lowered, user, k=10), order.index(lowered)
+    assert found.stage == "rescore"
+    assert f"at {searched.index(lowered) + 1}, and the re-scorer put it at {place + 1}," in found.reason
+    assert found.short_by == pytest.approx(rescored[9]["score"] - rescored[place]["score"], abs=1e-4)
+    assert "the last item to reach the re-scorer" in why_not(pipeline, searched[-1], user, k=10).reason

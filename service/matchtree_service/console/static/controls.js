@@ -87,8 +87,8 @@ export function drawChips(body) {
 }
 
 function chip(name, entry, onclick) {
-  const isFlag = entry === false || name === "cursor";
-  const text = isFlag ? TITLES[name] : `${TITLES[name]}: ${inWords(name, entry)}`;
+  const flag = RULES.find((rule) => rule.name === name && rule.value === entry);
+  const text = flag?.title ?? (name === "cursor" ? TITLES.cursor : `${TITLES[name]}: ${inWords(name, entry)}`);
   return h("li", { "data-key": text }, button(text, onclick, { class: "chip", "aria-label": `Remove ${text}` }));
 }
 

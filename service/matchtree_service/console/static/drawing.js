@@ -86,7 +86,7 @@ function details(row, { lowest_kept: lowest }) {
       filtered: "Nothing below it is eligible.",
     };
   const holds = !row.isItem && row.item_id !== null && ` It holds ${titleOf(itemOf(row.item_id))}, among others.`;
-  return [h("b", {}, nameOf(row)), ` scores ${row.score.toFixed(2)}. ${outcomes[row.outcome]}`, holds];
+  return [h("b", {}, nameOf(row)), ` scores ${row.score.toFixed(2)} in the search. ${outcomes[row.outcome]}`, holds];
 }
 
 function column(level, name, rows, choose) {

@@ -14,6 +14,7 @@ export const PLACEMENTS = {
   user: list("For the user", "/v1/candidates", "recommend"),
   similar: list("Similar items", "/v1/candidates/similar", "similar_items", "item_id"),
   together: list("Bought together", "/v1/candidates/together", "bought_together", "item_id"),
+  search: list("Search box", "/v1/candidates/search", "search", "q"),
   trending: list("Trending", "/v1/candidates/trending", "trending"),
   new: list("New items", "/v1/candidates/new", "new_items"),
   tags: list("By tags", "/v1/candidates/tags", "recommend_for_tags", "tag"),

@@ -14,7 +14,7 @@ const asRange = (name, low, high) => `${name}:${low}..${high}`;
 const listed = (name, title, field) => ({ name, title, fields: [field], apply: (value) => add(name, value) });
 const ofItems = (name, title) => ({ name, title, picksItem: true, fields: [], apply: (id) => add(name, id) });
 const single = (name, title, field) => ({ name, title, fields: [field], apply: (value) => go({ [name]: field.type ? Number(value) : value }) });
-const lifted = (name, title) => ({ name, title, fields: [], apply: () => go({ [name]: false }) });
+const flag = (name, value, title) => ({ name, value, title, fields: [], apply: () => go({ [name]: value }) });
 const boost = (kind, title, fields, make = (value) => value) => ({
   name: "boost", title, fields: [factor, ...fields], picksItem: !fields.length,
   apply: (by, ...values) => add("boost", { [kind]: make(...values), by: Number(by) }),
@@ -33,9 +33,10 @@ export const RULES = [
   { name: "range", title: "In range", fields: range, apply: (...values) => add("range", asRange(...values)) },
   ofItems("exclude", "Exclude item"),
   ofItems("allow", "Only item"),
-  lifted("exclude_seen", "Allow seen items"),
+  flag("exclude_seen", false, "Allow seen items"),
+  flag("exclude_seen", true, "Leave out seen items"),
   listed("seen_types", "Seen only by type", text("Event type", null, { placeholder: "such as purchase" })),
-  lifted("available", "Allow unavailable items"),
+  flag("available", false, "Allow unavailable items"),
   single("max_per_category", "Most per category", whole("Items", 1000)),
   single("repeat_share", "Share of repeats", number("From 0 to 1", 0, 1)),
   boost("label", "Boost label", [label]),
@@ -59,7 +60,8 @@ export const RULES = [
 /** The names for people of all that a request holds. */
 export const TITLES = {
   ...Object.fromEntries(RULES.map(({ name, title }) => [name, title])),
-  boost: "Boost", item_id: "Item", tag: "Tag", q: "Words", k: "Items", beam: "Beam", cursor: "A later page",
+  exclude_seen: "Leave out seen items", available: "Leave out unavailable items", boost: "Boost",
+  item_id: "Item", tag: "Tag", q: "Words", k: "Items", beam: "Beam", cursor: "A later page",
   user_id: "User", history: "Viewed items", why_not: "Why not", share: "Percent of users", text: "Title or id",
 };
 
