@@ -8,13 +8,16 @@ import re
 import shutil
 import subprocess
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
 from io import StringIO
 
+import numpy as np
 import orjson
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from matchtree.demo_shop import generate_shop
+from matchtree_core.models.version import load_version
 from matchtree_core.registry.model_files import Verdict
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.queries import Query
@@ -32,6 +35,7 @@ from tests.support.console import (
     refresh,
     title_of,
 )
+from tests.support.noisy_shops import noisy_rescorer
 from tests.support.posting import store_rows
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.servers import running, wait_for
@@ -45,7 +49,10 @@ SCREENS = {
 
 @pytest.fixture(scope="module")
 def http(tmp_path_factory):
-    """It holds the admin key. `http.versions` are an earlier one, the active one and a refused one."""
+    """It holds the admin key. `http.versions` are an earlier one, the active one and a refused one.
+
+    `http.rescored` is one more, with a re-scorer, for which this shop has too few users.
+    """
     folder, shop = tmp_path_factory.mktemp("console"), generate_shop(users=100, large=True)
     with RedisServer(folder / "redis") as redis:
         keys = {"read_keys": "read-secret", "write_keys": "write-secret", "admin_keys": "admin-secret"}
@@ -56,13 +63,19 @@ def http(tmp_path_factory):
         first, parts = registry.load(registry.routing().active)
         same = first.model_dump(include={"watermark", "settings", "metrics"})
         second = registry.publish(parts, verdicts=first.verdicts, **same)
+        version = load_version(registry, first.version, "cpu")
+        tree = replace(version.tree, rescorer=noisy_rescorer(np.random.default_rng(0), version.tree))
+        told = {"metrics": first.metrics | {"tree": first.metrics["tree"] | {"rescorer": True}}}
+        rescored = registry.publish(
+            replace(version, tree=tree).parts(), verdicts=first.verdicts, **same | told
+        )
         failed = Verdict(part="tree", passed=False, reason="It is worse than the serving model.")
         refused = registry.publish(parts, verdicts=[failed], refused=True, **same)
         registry.activate(second.version)
         with running(settings, "up", "--no-trainer") as http:
             http.headers["Authorization"] = "Bearer admin-secret"
             http.versions = [each.version for each in (first, second, refused)]
-            http.redis, http.settings = redis, settings
+            http.redis, http.settings, http.rescored = redis, settings, rescored.version
             yield http
 
 
@@ -349,6 +362,28 @@ def test_why_not_names_the_stage_and_the_drawing_shows_it(page, http):
     assert dict(shown) == {f"#{place}": title for place, title in enumerate(titles[:8], 1)}
 
 
+def test_the_re_scorer_shows_in_why_not_the_drawing_and_its_version(page, http):
+    def ids(**body):
+        trial = http.post("/console/try", json={"body": {"user_id": "user-3"} | body}).json()["list"]
+        return trial["model_version"] == http.rescored and [each["item_id"] for each in trial["items"]]
+
+    registry = Registry(http.settings)
+    registry.challenge(http.rescored, 0.999)
+    try:
+        enter(page, http, "try", user="user-3", why_not=wait_for(lambda: ids(k=20))[-1:])
+        expect(page.locator("#why-not")).to_contain_text(
+            re.compile(r"Re-scorer .* put it at \d+, [\d.]+ below")
+        )
+        expect(page.locator("#drawing")).to_contain_text("The best 300 went to the re-scorer")
+    finally:
+        registry.end_challenge()
+    expect(page.locator("#drawing")).not_to_contain_text("re-scorer")
+    page.get_by_role("link", name="Models").click()
+    for version, words in ((http.rescored, "with a re-scorer"), (http.versions[1], "no re-scorer")):
+        expect(page.locator("summary", has_text=version)).to_contain_text(f"sequence · next-event · {words}")
+    expect(page.locator("#versions")).not_to_contain_text("kept from the version before")
+
+
 def test_no_redraw_moves_the_focus_or_the_scrolling(page, http):
     user = f"scroller-{page.screen}"
     views = [{"user_id": user, "item_id": item["item_id"]} for item in generate_shop(users=1).items[:45]]
@@ -489,8 +524,13 @@ def test_a_release_says_which_test_it_ends_and_what_will_serve(page, http):
     press(page, "Unpin", dialog)
     expect(page.locator("#serving")).not_to_contain_text("pinned")
 
+    # At the foot of the screen, where anything that grows above it would push it off.
+    new.get_by_role("button", name="Activate").evaluate("each => each.scrollIntoView({block: 'end'})")
     press(page, "Activate", new)
     press(page, "Activate", dialog)
+    expect(outcome).to_have_text(f"{active} now serves everyone.")
+    expect(page.locator("#serving")).to_contain_text(active)
+    expect(report).to_contain_text("Measured at")
     expect(new.get_by_role("button", name="Active")).to_be_focused()
     expect(new.get_by_role("button", name="Active")).to_be_in_viewport()
     wait_for(lambda: http.get("/v1/models").json()["active"] == active)

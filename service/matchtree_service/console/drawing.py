@@ -62,7 +62,13 @@ def draw_search(answer: Answer, trace: Trace) -> dict[str, Any] | None:
         lowest = min(_scores(first, level, kept), default=None)
         levels.append({"size": tree.sizes[level], "nodes": nodes, "lowest_kept": lowest} | counts)
         above, shown_above = kept, np.array([each["node"] for each in nodes], np.int64)
-    return {"levels": levels, "eligible": eligibility.count, "scored_whole": eligibility.listed is not None}
+    is_rescored = first.rescored is not None and first.rescored is not first.found
+    return {
+        "levels": levels,
+        "eligible": eligibility.count,
+        "scored_whole": eligibility.listed is not None,
+        "rescored": len(first.found.items) if is_rescored else 0,
+    }
 
 
 def _beams(search: Search) -> list[Ints]:

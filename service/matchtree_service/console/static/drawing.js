@@ -29,10 +29,10 @@ function drawing(trial, choose) {
   const columns = [];
   for (const level of levels) columns.push(rowsOf(level, columns.length, columns.at(-1), level === levels.at(-1) && positions));
   const height = Math.max(1, ...columns.map((rows) => rows.length));
-  const narrowest = list.items.length;
+  const narrowest = Math.max(list.items.length, search.rescored);
   const row = columns.flat().find((each) => !each.rest && each.key === chosen);
   return [
-    h("div", { class: "row wrap" }, muted(account(search)),
+    h("div", { class: "row wrap" }, muted(account(search), search.rescored > 0 && rescoring(search)),
       !search.scored_whole && !prunes(levels) && levels.at(-2).kept > narrowest &&
         button(`Narrow the beam to ${narrowest}`, () => go({ beam: narrowest }))),
     h("div", { class: "scrolls" },
@@ -53,6 +53,9 @@ function account({ levels, eligible, scored_whole }) {
   if (!prunes(levels)) return "Every level fits in the beam, so no branch was pruned.";
   return `The search reached ${count(last.kept + last.pruned)} of ${count(eligible)} eligible items. The rest lie below pruned nodes.`;
 }
+
+const rescoring = ({ rescored }) =>
+  ` The best ${count(rescored)} went to the re-scorer, which gave the list its order and scores. A narrow beam is widened to find that many.`;
 
 /** A level's rows, under their parents' order so that links do not cross. One row stands for the rest of those kept. */
 function rowsOf(level, depth, above = [], positions) {

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { chart } from "./chart.js";
 import { byId, empty, h, muted, panel, table, tile, withCode } from "./dom.js";
 import { show } from "./show.js";
-import { count, moment, plural, share, span } from "./words.js";
+import { ago, count, moment, plural, share, span } from "./words.js";
 
 export const healthPage = () => async () => {
   const health = await call("console/health");
@@ -16,8 +16,8 @@ function tiles({ now, model, events, strays, wordless, shown, posted, available 
   const unready = warnings.some((each) => each.unready);
   return h("dl", { class: "tiles" },
     tile("Server", unready ? "Not ready" : "Ready", warnings.length ? `${plural(warnings.length, "warning")}, above` : "no warnings", warnings.length > 0),
-    tile("Newest event", events.counted ? `${span(now - events.newest)} ago` : "None", events.counted ? moment(events.newest) : "none is in the log"),
-    tile("Model trained", model ? `${span(now - model.at)} ago` : "No model", model?.version ?? "lists hold popular items"),
+    tile("Newest event", events.counted ? ago(now - events.newest) : "None", events.counted ? moment(events.newest) : "none is in the log"),
+    tile("Model trained", model ? ago(now - model.at) : "No model", model?.version ?? "lists hold popular items"),
     tile("Catalogue shown", share(shown.items, available), `about ${count(Math.min(shown.items, available))} of ${plural(available, "item")}, in ${shown.days} days`),
     tile("Unknown items", share(strays.events, events.counted), `${count(strays.events)} of ${plural(events.counted, "event")}`, strays.events > 0),
     tile("Items with no text", share(wordless.items, posted), `${count(wordless.items)} of ${plural(posted, "item")}`, wordless.items > 0));
@@ -34,7 +34,7 @@ function eventsPanel({ events: { counted, logged, step, types, more_types: more 
     muted(`Events per ${unit}; the last ${unit} may not be over yet. `, counted < logged ? `These are the ${count(counted)} that arrived last, of ${count(logged)}. ` : `The log holds ${count(counted)}. `,
       more > 0 && `${plural(more, "rarer type")} left out.`),
     h("div", { class: "figures" }, types.map(({ type, events, newest, counts }) =>
-      chart(type, [{ name: "events", points: counts }], { xLabel, note: `${count(events)} in all · newest ${span(now - newest)} ago` }))));
+      chart(type, [{ name: "events", points: counts }], { xLabel, note: `${count(events)} in all · newest ${ago(now - newest)}` }))));
 }
 
 function strayPanel({ strays: { events, items, examples } }) {

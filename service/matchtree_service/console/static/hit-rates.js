@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { byId, muted, notice, table } from "./dom.js";
-import { show } from "./show.js";
+import { holdingStill, show } from "./show.js";
 import { clock, count, percent } from "./words.js";
 
 /** Returns the function to tell of the routing. Rates that were measured under another one are measured again. */
@@ -15,7 +15,7 @@ export function hitRates() {
     show(byId("report"), muted("Reading the event log…"));
     const failed = (problem) => notice(`${problem.message} Measure again, or run: matchtree models ab report`, true);
     const content = await call("console/models/report").then(report, failed);
-    if (mine === turn) show(byId("report"), content);
+    if (mine === turn) holdingStill(() => show(byId("report"), content));
   }
 
   byId("measure").onclick = measure;

@@ -4,7 +4,7 @@ import { call } from "./api.js";
 import { byId, empty, h, notice } from "./dom.js";
 import { hitRates } from "./hit-rates.js";
 import { releaseActions } from "./releases.js";
-import { show } from "./show.js";
+import { holdingStill, show } from "./show.js";
 import { versionPanel } from "./version.js";
 import { percent } from "./words.js";
 
@@ -12,7 +12,7 @@ export function modelsPage(refresh) {
   const followRouting = hitRates();
 
   function done(outcome) {
-    show(byId("outcome"), outcome);
+    holdingStill(() => show(byId("outcome"), outcome));
     refresh();
   }
 

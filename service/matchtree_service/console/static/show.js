@@ -20,7 +20,11 @@ export function holdingStill(draw) {
   const before = held.getBoundingClientRect();
   const isInView = held !== document.body && before.bottom > 0 && before.top < innerHeight;
   draw();
-  if (isInView && scrollY > 0 && held.checkVisibility()) scrollBy(0, Math.round(held.getBoundingClientRect().top - before.top));
+  if (!isInView || !held.checkVisibility()) return;
+  const after = held.getBoundingClientRect();
+  // The top of the page stays in view, for a warning to be seen there, unless that would push the control off the screen.
+  const isPushedOff = before.bottom <= innerHeight && after.bottom > innerHeight;
+  if (scrollY > 0 || isPushedOff) scrollBy(0, Math.round(after.top - before.top));
 }
 
 /** Where the focus may go if its control does: to the row that takes its row's place, or else to what names its panel. */

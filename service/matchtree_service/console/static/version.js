@@ -8,16 +8,22 @@ const PARTS = { tree: "Tree model", tags: "Tag model" };
 
 export function versionPanel({ version, created_at, refused, parts, verdicts, metrics, settings }, routing, actions, isNewest) {
   const role = refused ? "refused" : { [routing.active]: "active", [routing.challenger]: "challenger" }[version];
-  const carried = parts.filter((part) => !verdicts.some((verdict) => verdict.part === part && verdict.passed));
+  const carried = parts.filter((part) => part in PARTS && !verdicts.some((verdict) => verdict.part === part && verdict.passed));
+  // The metrics are of the tree that this run trained, which a released version holds only if it passed.
+  const recipe = metrics.tree && (refused || !carried.includes("tree")) ? treeRecipe(settings, metrics.tree) : [];
   return h("details", { class: "panel version", "data-key": version, open: isNewest || role === "active" },
     h("summary", {},
       h("code", {}, version),
       role && h("span", { class: `badge ${role}` }, role),
-      h("span", { class: "muted" }, [moment(created_at), settings.scorer, settings.objective].filter(Boolean).join(" · "))),
+      h("span", { class: "muted" }, [moment(created_at), ...recipe].filter(Boolean).join(" · "))),
     h("div", { class: "row wrap" }, actions),
     verdicts.map((verdict) => partSection(verdict, metrics[verdict.part] ?? {})),
     !refused && carried.map((part) => h("p", { class: "muted" }, `${PARTS[part]}: kept from the version before.`)));
 }
+
+/** The settings may only say "auto"; the metrics name the objective that training picked. */
+const treeRecipe = (settings, { objective = settings.objective, rescorer }) =>
+  [settings.scorer, objective, rescorer ? "with a re-scorer" : "no re-scorer"];
 
 function partSection({ part, passed, reason }, metrics) {
   const facts = { event: metrics.events, item: metrics.items, tag: metrics.tags, "held-out user": metrics.validation_users };

@@ -12,6 +12,8 @@ export const clock = (ms) => new Date(ms).toLocaleTimeString();
 export const share = (part, whole) => (!whole ? "–" : part && part < whole / 1000 ? "< 0.1%" : percent(Math.min(part / whole, 1), 1));
 
 export function span(ms) {
-  const [unit, length] = SPANS.find(([, each]) => ms >= each) ?? [];
-  return unit ? plural(Math.floor(ms / length), unit) : "moments";
+  const [unit, length] = SPANS.find(([, each]) => ms >= each) ?? SPANS.at(-1);
+  return plural(Math.floor(ms / length), unit);
 }
+
+export const ago = (ms) => (ms < 60_000 ? "just now" : `${span(ms)} ago`);
