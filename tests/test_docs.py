@@ -2,7 +2,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -10,9 +9,10 @@ import matchtree_feature_server.app
 import matchtree_service.app
 from matchtree_core.http.app import create_app
 from matchtree_core.schema.settings import Settings
+from tests.support import manual
+from tests.support.manual import ROOT
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / page for page in manual.PAGES]
 
 
 def test_the_settings_page_has_every_setting_and_its_default():
@@ -38,6 +38,18 @@ def test_links_lead_somewhere():
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
                 assert anchor in anchors, f"{page.name}: {path}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    assert set(manual.PAGES[1:]) <= set(re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text()))
+
+
+def test_no_command_hides_in_a_block_that_is_not_tested():
+    for page in manual.PAGES:
+        for language, block in manual.blocks(page):
+            assert language in (*manual.SHELLS, "python", "json", "toml", "yaml", "csv", "text", ""), page
+            if language not in manual.SHELLS:
+                assert not re.search(r"^ *(\$|curl|matchtree|make|docker|python|pip) ", block, re.M), page
 
 
 def test_the_api_page_names_every_public_route_and_no_other(settings):

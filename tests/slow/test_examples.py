@@ -1,49 +1,126 @@
-"""Runs the manual's examples against a server that holds the generated shop."""
+"""Runs the manual's examples, each page from top to bottom, on the generated shop.
+
+test_other_commands.py checks the commands that cannot run here.
+"""
 
 import json
 import os
 import re
-import shlex
-import shutil
 import subprocess
-from contextlib import ExitStack, suppress
+import sys
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
+from string import Template
 
 import polars as pl
 import pytest
+from openpyxl import Workbook
 from typer.testing import CliRunner
 
 from matchtree.cli.main import app
 from matchtree.demo_shop import generate_shop
+from matchtree_core.registry.versions import Registry
+from matchtree_core.storage.eventlog.archive import catch_up
+from tests.support.manual import PAGES, blocks, commands, commands_of
+from tests.support.posting import store_rows
 from tests.support.saved import frames_of, served
 from tests.support.servers import MATCHTREE, environment, started, wait_for
 
-ROOT = Path(__file__).parents[2]
-PAGES = ["README.md", "docs/python.md", "docs/api.md", "docs/ingestion.md", "docs/placements.md"]
 TUTORIAL = "docs/tutorial.md"
+# These change what is stored or what serves, so each has a test and a deployment of its own.
+APART = (TUTORIAL, "docs/files.md", "docs/models.md", "docs/operations.md", "docs/storage.md")
 WRITTEN_ADDRESS = re.compile(r"(localhost|127\.0\.0\.1):800[01]")
 
 
-def blocks(page, languages):
-    pattern = rf"^```(?:{languages})\n(.*?)^```"
-    return re.findall(pattern, (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+class Reader:
+    """Types a page's examples into a terminal. `printed` has each command's words with its output."""
+
+    def __init__(self, variables, address=None, **placeholders):
+        self.variables, self.address, self.placeholders = variables, address, placeholders
+        self.server, self.names, self.printed = ExitStack(), {}, []
+
+    def follow(self, page):
+        with self.server:
+            for language, block in blocks(page):
+                if language == "python":
+                    self.python(block)
+                for command in commands(language, block):
+                    if command.runs_in_a_test:
+                        self.printed.append((command.words, getattr(self, command.words[0])(command)))
+        return self.printed
+
+    def python(self, block):
+        # Without its address written out, an example would call whatever runs on the default port.
+        assert len(re.findall(r"Client\(", block)) <= len(WRITTEN_ADDRESS.findall(block))
+        exec(WRITTEN_ADDRESS.sub(self.address, block), self.names)
+
+    def export(self, command):
+        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+        for name, value in command.variables.items():
+            self.variables[name] = subprocess.check_output(
+                ["sh", "-c", f"printf %s {value}"], env={"PATH": path}, text=True
+            )
+
+    def curl(self, command):
+        assert any(map(WRITTEN_ADDRESS.search, command.words))
+        words = [
+            Template(WRITTEN_ADDRESS.sub(self.address, word)).substitute(self.variables)
+            for word in command.words
+        ]
+        reply = json.loads(subprocess.check_output([*words, "--silent", "--noproxy", "*"], timeout=60))
+        expected = json.loads(command.shown or "{}")
+        rows = next((name for name in ("items", "users") if name in expected), None)
+        if not expected:
+            assert "error" not in reply and not reply.get("rejected"), (words, reply)
+            assert [] not in (reply.get("items"), reply.get("users")), (words, reply)
+        elif rows:  # Their ids and scores depend on the model.
+            assert reply.keys() == expected.keys()
+            assert [(row.keys(), row.get("source")) for row in reply[rows]] == [
+                (row.keys(), row.get("source")) for row in expected[rows]
+            ]
+        else:
+            assert reply == expected
+        return reply
+
+    def matchtree(self, command):
+        words = [self.placeholders.get(word, word) for word in command.words[1:]]
+        if words[0] == "up":
+            output = self._start([word.replace("0.0.0.0", "127.0.0.1") for word in words])
+        else:
+            result = CliRunner().invoke(app, words, env=self.variables, catch_exceptions=False)
+            assert result.exit_code == 0, (words, result.output)
+            output = result.output
+        for line in command.shown.splitlines():
+            line = WRITTEN_ADDRESS.sub(self.address or "", line.removesuffix("..."))
+            # A count with a comma in it is of a larger shop.
+            assert re.search(re.sub(r"\d+(,\d{3})+", lambda _: r"[\d,]+", re.escape(line)), output), output
+        return output
+
+    def _start(self, words):
+        """In place of the server before it. Gives its output once it has printed its address."""
+        self.server.close()
+        server = self.server.enter_context(started([*MATCHTREE, *words, "--port", "0"], self.variables))
+
+        def announced():
+            assert server.poll() is None
+            return re.search(r"console is at http://(\S+)/ ", server.output())
+
+        self.address = wait_for(announced, seconds=300)[1]
+        return server.output()
 
 
-def curl_examples(page):
-    """Each command's words, and the reply that the page shows, if any."""
-    for block in blocks(page, "sh|console"):
-        for prompt, text in re.findall(
-            r"^(\$ )?(curl .*?)(?=^\$ |^curl |\Z)", block, re.MULTILINE | re.DOTALL
-        ):
-            lines = text.replace("\\\n", "").splitlines()
-            for end in range(1, len(lines) + 1):
-                with suppress(ValueError):  # a quotation that is still open
-                    words = shlex.split("\n".join(lines[:end]), comments=True)
-                    break
-            else:
-                raise AssertionError(f"{page}: {text}")
-            yield words, "".join(lines[end:]) if prompt else ""
+def has_examples(page):
+    return any(each.runs_in_a_test for each in commands_of(page)) or "python" in dict(blocks(page))
+
+
+def briefly(settings=None):
+    return environment(settings) | {"MATCHTREE_EPOCHS": "2"}
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 @pytest.fixture(scope="module")
@@ -60,129 +137,76 @@ def http(shop, tmp_path_factory):
         yield http
 
 
-@pytest.fixture(scope="module")
-def address(http):
-    return http.base_url.netloc.decode()
-
-
-def test_the_commands_of_the_placements_page_write_their_files(http, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^matchtree (.*)", (ROOT / "docs/placements.md").read_text(), re.MULTILINE)
-    assert commands
-    for words in map(shlex.split, commands):
-        CliRunner().invoke(app, words, env=environment(http.settings), catch_exceptions=False)
-        assert pl.read_csv(words[2]).height > 0
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_python_examples_run(page, shop, address, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in APART and has_examples(page)])
+def test_a_page_runs_against_a_server_that_holds_the_shop(page, shop, http):
     for name, frame in zip(("events", "items"), frames_of(shop), strict=True):
         frame.write_parquet(f"{name}.parquet")
         frame.select(~pl.selectors.nested()).write_csv(f"{name}.csv")
-    names = {}
-    for block in blocks(page, "python"):
-        run_python(block, address, names)
-
-
-def run_python(block, address, names):
-    # Without its address written out, an example would call whatever runs on the default port.
-    assert len(re.findall(r"Client\(", block)) <= len(WRITTEN_ADDRESS.findall(block))
-    exec(WRITTEN_ADDRESS.sub(address, block), names)
-
-
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-@pytest.mark.parametrize(
-    ("words", "shown"), [pytest.param(*each, id=page) for page in PAGES for each in curl_examples(page)]
-)
-def test_curl_examples_get_the_reply_that_is_shown(words, shown, address):
-    run_curl(words, shown, address)
-
-
-def run_curl(words, shown, address):
-    assert any(map(WRITTEN_ADDRESS.search, words))
-    command = [WRITTEN_ADDRESS.sub(address, word) for word in words]
-    reply = json.loads(subprocess.check_output([*command, "--silent", "--noproxy", "*"], timeout=60))
-    if not shown:
-        assert "error" not in reply and not reply.get("rejected") and reply.get("items") != []
-    elif "items" in (expected := json.loads(shown)):  # Its ids and scores depend on the model.
-        assert reply.keys() == expected.keys()
-        assert [(i.keys(), i["source"]) for i in reply["items"]] == [
-            (i.keys(), i["source"]) for i in expected["items"]
-        ]
-    else:
-        assert reply == expected
-    return reply
+    for words, _ in Reader(briefly(http.settings), http.base_url.netloc.decode()).follow(page):
+        if words[:2] == ["matchtree", "export"]:
+            assert (pl.read_csv if words[3].endswith(".csv") else pl.read_parquet)(words[3]).height > 0
 
 
 def write_tutorial_files(shop):
     """The rows that the page shows, and then the shop's."""
-    orders, products = blocks(TUTORIAL, "csv")
+    orders, products = (block for language, block in blocks(TUTORIAL) if language == "csv")
     for number, row in enumerate((row for row in shop.events if "timestamp" in row), 2000):
         time = f"{datetime.fromtimestamp(row['timestamp'] / 1000, UTC):%d/%m/%Y %H:%M}"
-        orders += f"{number},{row['user_id']},{row['item_id']},{row['type']},{time}\n"
+        orders += f"{row.get('order_id', number)},{row['user_id']},{row['item_id']},{row['type']},{time}\n"
     for row in shop.items:
-        products += f"{row['item_id']},{row['title']},{'|'.join(row['categories'])},acme,yes\n"
+        categories = "|".join(row["categories"])
+        products += f"{row['item_id']},{row['title']},{categories},acme,{row['numbers']['price']},yes\n"
     Path("orders.csv").write_text(orders)
     Path("products.csv").write_text(products)
 
 
-def tutorial_steps():
-    """Each command's words with the output that the page shows, or None with a block of Python."""
-    for language, block in blocks(TUTORIAL, "(sh|console|python)"):
-        if language == "python":
-            yield None, block
-        elif language == "console":
-            command, _, shown = block.removeprefix("$ ").partition("\n")
-            yield shlex.split(command), shown
-        else:
-            yield from ((shlex.split(line), "") for line in block.splitlines())
-
-
-def start_up(words, stack):
-    """Gives its output once it has printed the console's address, and that address."""
-    server = stack.enter_context(started([*MATCHTREE, *words[1:], "--port", "0"], dict(os.environ)))
-
-    def announced():
-        assert server.poll() is None
-        return re.search(r"console is at http://(\S+)/ ", server.output())
-
-    address = wait_for(announced, seconds=300)[1]
-    return server.output(), address
-
-
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
-def test_the_tutorial_runs_from_top_to_bottom(shop, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MATCHTREE_EPOCHS", "2")
+def test_the_tutorial_runs_from_top_to_bottom(shop):
     write_tutorial_files(shop)
-    address = None
-    with ExitStack() as stack:
-        for words, shown in tutorial_steps():
-            if words is None:
-                run_python(shown, address, {})
-                continue
-            if words[0] == "curl":
-                reply = run_curl(words, shown, address)
-                assert all(item["source"] == "tree" for item in reply.get("items", ()))
-                continue
-            if words[1] == "up":
-                output, address = start_up(words, stack)
-                shown = WRITTEN_ADDRESS.sub(address, shown)
-            else:
-                result = CliRunner().invoke(app, words[1:], catch_exceptions=False)
-                assert result.exit_code == 0, result.output
-                output = result.output
-            for line in shown.splitlines():
-                assert line.removesuffix("...") in output
+    replies = [reply for words, reply in Reader(briefly()).follow(TUTORIAL) if words[0] == "curl"]
+    lists = [reply["items"] for reply in replies if "items" in reply]
+    firsts = [(items[0]["source"], items[0]["item_id"]) for items in lists]
+    assert [source for source, _ in firsts if source != "tree"] == ["popular", "new", "together", "text"]
+    assert ("text", "teal-kettle") in firsts
     vectors = pl.read_csv("vectors.csv")
     assert "teal-mug" in vectors["item_id"] and vectors["v0"].n_unique() > 1
     assert pl.read_parquet("events.parquet").filter(user_id="0042").height == 4
     assert pl.read_parquet("lists.parquet").filter(user_id="0042").height == 20
 
 
-def test_no_example_is_overlooked():
-    assert blocks("docs/python.md", "python")
-    for page in PAGES:
-        written = re.findall(r"^(?:\$ )?curl ", (ROOT / page).read_text(), re.MULTILINE)
-        assert len(list(curl_examples(page))) == len(written)
+def test_the_page_on_files_loads_each_kind(settings):
+    Path("orders.csv").write_text("customer,sku\nada,teal-mug\n")
+    Path("products.xml").write_text("<rss><item><id>teal-mug</id><title>Teal mug</title></item></rss>")
+    pl.DataFrame({"user": ["bo"], "item": ["teal-mug"], "tag": ["tea"]}).write_parquet("tags.parquet")
+    workbook = Workbook()
+    for row in (["customer", "country"], ["ada", "DE"]):
+        workbook.active.append(row)
+    workbook.save("customers.xlsx")
+    Reader(briefly(settings)).follow("docs/files.md")
+    assert pl.read_csv("events.csv")["user_id"].sort().to_list() == ["ada", "bo"]
+
+
+def test_the_page_on_models_trains_each_recipe(shop, settings):
+    store_rows(settings, shop.events, shop.items)
+    Reader(briefly(settings)).follow("docs/models.md")
+    assert {each.settings["scorer"] for each in Registry(settings).manifests()} == {
+        "sequence",
+        "attention-dnn",
+    }
+
+
+def test_the_page_on_operations_changes_what_serves(http, settings):
+    source, registry = Registry(http.settings), Registry(settings)
+    manifest, parts = source.load(source.routing().active)
+    same = manifest.model_dump(include={"watermark", "settings", "metrics"})
+    first, second = (registry.publish(parts, verdicts=[], **same).version for _ in range(2))
+    registry.activate(first)
+    Reader(briefly(settings), VERSION=second).follow("docs/operations.md")
+    assert registry.routing().active == second
+
+
+def test_the_page_on_storage_restores_a_lost_redis(shop, settings, redis_server):
+    store_rows(settings, shop.events, shop.items)
+    catch_up(settings)
+    redis_server.ask("FLUSHALL")
+    Reader(briefly(settings)).follow("docs/storage.md")
+    assert redis_server.ask("DBSIZE") > 40
