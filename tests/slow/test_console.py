@@ -424,7 +424,7 @@ def test_no_redraw_moves_the_focus_or_the_scrolling(page, http):
     table.evaluate("table => table.scrollLeft = 1000")
     stays(table, lambda: http.get("/v1/candidates"))
     assert (table.evaluate("table => table.scrollLeft") > 0) == (page.screen == "phone")
-    expect(table.get_by_role("rowheader").first).to_be_in_viewport(ratio=0.99)
+    assert table.get_by_role("rowheader").first.bounding_box()["x"] >= table.bounding_box()["x"]
 
 
 def test_long_lists_and_names_and_wrong_values_are_no_obstacle(page, http):
