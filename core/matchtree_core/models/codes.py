@@ -34,4 +34,4 @@ class Codes(NamedTuple):
 
 def inner_slots(tree: Tree) -> list[Ints]:
     """By inner level, each node's slot."""
-    return [slots.astype(np.int64) for slots in Tree(tree.parents[:-1]).slots]
+    return [slots.astype(np.int64) for slots in Tree(tree.parents[:-1]).slots] if tree.leaf_level else []

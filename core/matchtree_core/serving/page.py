@@ -50,7 +50,8 @@ class Page:
         # Each page lies further down, so its beam is as wide as for all the pages so far.
         depth = request.query.k + len(request.shown) // KEY_BYTES
         if measured and not request.beam:
-            return measured * max(depth, count, MEASURED_K) // MEASURED_K
+            # The last third of what is found is spare, and seldom reaches the page.
+            return measured * max(depth, count * 2 // 3, MEASURED_K) // MEASURED_K
         # A node has several items, so half as many nodes as items will do.
         return max(request.beam or DEFAULT_BEAM, depth, count // 2)
 

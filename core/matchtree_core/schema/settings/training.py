@@ -49,7 +49,7 @@ class TrainingSettings(BaseModel):
         description="Passes over the events, before the refit's one or more. Unset, the scorer chooses.",
     )
     beam_overlap: float = Field(
-        0.995,
+        0.99,
         gt=0,
         le=1,
         description="Share of the exhaustive top 200 that the model's beam must find. Less is faster.",
