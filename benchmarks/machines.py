@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.quality.split import as_logged
-from benchmarks.served import next_item
+from benchmarks.served.tasks import next_item
 from matchtree_core.models.version import load_version
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.items import ItemRecord
@@ -44,21 +44,24 @@ def recalls(settings, machines, validation):
 
 
 def main(options):
-    trial = next_item(options.data)
-    known = pl.concat([trial.trained_on, trial.revealed])
+    task = next_item(options.data)
+    known = pl.concat([task.events, task.later_events])
+    answers = {body["user_id"]: item_id for body, (item_id,) in zip(task.bodies, task.truths, strict=True)}
+    tested = task.later_events.with_columns(
+        pl.col("timestamp") + 1, item_id=pl.col("user_id").replace_strict(answers)
+    )
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder, "redis")) as redis:
         settings = Settings(
             redis_url=redis.url,
             data_dir=Path(folder, "data"),
-            objective=trial.objective,
             epochs=options.epochs,
             live_signals=False,
             shard_events=len(known) // 3 + 1,
         )
-        store_rows(settings, known.to_dicts(), trial.items)
+        store_rows(settings, known.to_dicts(), task.items)
         catch_up(settings)
-        everything = pl.concat([EventLog(settings).events(), as_logged(trial.tested)], how="diagonal")
-        dataset = Dataset.of(everything, [ItemRecord(**each) for each in trial.items], {})
+        everything = pl.concat([EventLog(settings).events(), as_logged(tested)], how="diagonal")
+        dataset = Dataset.of(everything, [ItemRecord(**each) for each in task.items], {})
         held = last_events(dataset, np.random.default_rng(0))
         cases = held.cases[: options.users]
         validation = Validation(dataset.catalogue_after(held.train), cases, held.exclude_seen, settings.beam)

@@ -69,9 +69,10 @@ def _events(records, without_last):
 
 
 def as_logged(events):
-    """Views with no tags and no context."""
+    """Views with no quantity, tags or context."""
     return events.with_columns(
         type=pl.lit("view"),
+        quantity=pl.lit(None, pl.Float64),
         tags=pl.lit([], pl.List(pl.String)),
         context=pl.lit([], pl.List(pl.Struct({"key": pl.String, "value": pl.String}))),
     )
