@@ -1,6 +1,6 @@
 """`/v1/candidates` under load, on one worker with default settings, beside a bare route. Then its memory.
 
-python -m benchmarks.load [--items 1000000]
+python -m benchmarks.load [--items 1000000] [--rescorer]
 """
 
 import argparse
@@ -89,8 +89,10 @@ def memory(settings, workers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--items", type=int, default=1_000_000)
-    rng = np.random.default_rng(0)
-    model = shop.model(parser.parse_args().items, rng)
+    parser.add_argument("--rescorer", action="store_true", help="give the model one")
+    arguments, rng = parser.parse_args(), np.random.default_rng(0)
+    model = shop.model(arguments.items, rng)
+    model = shop.with_rescorer(model, rng) if arguments.rescorer else model
     print(f"The float32 item vectors take {model.scorer.item_vectors.nbytes / 1e6:,.0f} MB")
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder, "redis")) as redis:
         settings = Settings(redis_url=redis.url, data_dir=Path(folder, "data"))

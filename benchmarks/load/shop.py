@@ -1,10 +1,15 @@
 """A generated shop, with a model of the default scorer's full size that has every signal but no training."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from benchmarks.speed import trees, vectors
 from matchtree_core.models.arrays import prefixed
+from matchtree_core.models.rescorer.evidence import Evidence, Neighbours
+from matchtree_core.models.rescorer.features import FEATURES
+from matchtree_core.models.rescorer.model import Network, Rescorer
 from matchtree_core.models.scorers.sequence.encoder import HistoryEncoder
 from matchtree_core.models.scorers.sequence.scorer import SequenceScorer
 from matchtree_core.models.signals.rates import Rates, SignalWeights
@@ -20,11 +25,13 @@ from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.fields import MAX_BATCH
 from matchtree_core.schema.records import DAY_MS
 from matchtree_core.storage.eventlog.archive import catch_up
+from matchtree_trainer.learners.rescorer import WIDTHS
 from tests.support.models import START
 from tests.support.posting import store_rows
 
 CONFIG = {"width": 128, "heads": 2, "length": 64, "types": 1, "contexts": 0}
 USERS, EVENTS_A_USER = 2000, 30
+NEIGHBOURS = 16
 TAGS, TAG_WIDTH, TAGGED_SHARE = 20_000, 256, 0.1
 
 
@@ -48,6 +55,18 @@ def with_signals(scorer):
         scorer,
         SignalWeights(rates, np.zeros(count, np.float32), START // DAY_MS),
     )
+
+
+def with_rescorer(model, rng):
+    """An untrained one of full size. Each item's neighbours are drawn at random."""
+    count, (first, second) = model.scorer.tree.item_count, WIDTHS
+    items = rng.integers(count, size=count * NEIGHBOURS, dtype=np.int32)
+    neighbours = Neighbours(np.arange(count + 1) * NEIGHBOURS, items, rng.random(len(items), np.float32))
+    evidence = Evidence(neighbours, neighbours, np.ones((count, 2), np.float32), model.scorer.item_vectors[0])
+    shapes = (FEATURES,), (FEATURES, first), (first,), (0, first), (first, second), (second,), (second,)
+    bounds = np.full(FEATURES, 9, np.float32)
+    network = Network(-bounds, bounds, *(rng.standard_normal(each, np.float32) / 10 for each in shapes))
+    return replace(model, rescorer=Rescorer(evidence, network, START // DAY_MS, None))
 
 
 def tag(number):

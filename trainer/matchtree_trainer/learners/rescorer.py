@@ -13,7 +13,7 @@ from matchtree_core.models.device import padded
 from matchtree_core.models.rescorer.model import Network
 from matchtree_core.models.weights import weights_of
 
-_WIDTHS = 48, 16
+WIDTHS = 48, 16
 _PASSES, _MIN_STEPS, _MAX_STEPS, _BATCH_SIZE = 16, 200, 5000, 32
 _PEAK_RATE, _DECAY = 0.005, 0.3
 _ALWAYS_KEPT, _SHARE_KEPT = 48, 0.2
@@ -39,9 +39,9 @@ class _Network(nn.Module):
 
     def __init__(self, features: int, contexts: int) -> None:
         super().__init__()
-        self.first, self.second = nn.Linear(features, _WIDTHS[0]), nn.Linear(*_WIDTHS)
-        self.contexts = nn.Parameter(torch.zeros(contexts + 1, _WIDTHS[0]))  # The last is for no token.
-        self.linear, self.output = nn.Parameter(torch.zeros(features)), nn.Parameter(torch.zeros(_WIDTHS[1]))
+        self.first, self.second = nn.Linear(features, WIDTHS[0]), nn.Linear(*WIDTHS)
+        self.contexts = nn.Parameter(torch.zeros(contexts + 1, WIDTHS[0]))  # The last is for no token.
+        self.linear, self.output = nn.Parameter(torch.zeros(features)), nn.Parameter(torch.zeros(WIDTHS[1]))
 
     def forward(self, features: Tensor, tokens: Tensor) -> Tensor:
         """(B, M) from (B, M, F) and (B, width)."""
