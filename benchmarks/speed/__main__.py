@@ -83,6 +83,7 @@ def main():
         log = "a generated log" if name.startswith("generated") else name
         title = f"Trained on {log}, {data.tuned.scorer.tree.item_count:,} items"
         results[title] = compare(data, arguments.folder / name, arguments.most_for_hnsw)
+        print(f"\nThe exact lists hold {len(np.unique(data.exact)):,} distinct items.")
         report(title, results[title], data.tuned.beam)
         if arguments.plot:
             plot(results, arguments.plot)

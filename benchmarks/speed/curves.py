@@ -14,6 +14,8 @@ SECONDS_A_TURN = 0.015
 FINALISTS = 3
 """Of each side and target, the series that are timed again for the table."""
 SLOWEST_MS = 5
+PATIENCE = 4
+"""Settings in a row that may gain nothing."""
 
 
 @dataclass
@@ -39,7 +41,7 @@ def curve(series, users, exact):
             [len({*found.tolist()} & {*top.tolist()}) for found, top in zip(lists, exact, strict=True)]
         )
         points.append(Point(setting, search, overlap / exact.shape[1]))
-        stalled = len(points) > 1 and points[-1].overlap < points[-2].overlap + 0.001
+        stalled = len(points) > PATIENCE and points[-1].overlap < points[-1 - PATIENCE].overlap + 0.001
         if points[-1].overlap >= HIGHEST or stalled or ms > SLOWEST_MS:
             break
     return [

@@ -30,7 +30,7 @@ def matchtree(scorer):
     def search(beam, user):
         return top_k(searchable.by_vector(user[0, :-2]), everything, beam, K).items
 
-    return [{f"beam {beam}": partial(search, beam) for beam in BEAMS}]
+    return [{f"beam {beam}": partial(search, beam) for beam in ladder(16, BEAMS[-1])}]
 
 
 def as_rows(vectors, biases):
@@ -71,7 +71,7 @@ def faiss_sides(scorer, folder, with_hnsw):
         return series(built(f"IVF{lists},{code}", items, folder), f"IVF{lists},{code}", probes(lists))
 
     def hnsw(links):
-        widths = {f"efSearch {each}": faiss.SearchParametersHNSW(efSearch=each) for each in ladder(32, 4096)}
+        widths = {f"efSearch {each}": faiss.SearchParametersHNSW(efSearch=each) for each in ladder(K // 2, 4096)}
         return series(built(f"HNSW{links}", items, folder), f"HNSW{links}", widths)
 
     def fast_scan(factory, settings):
