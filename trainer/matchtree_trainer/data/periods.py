@@ -10,8 +10,10 @@ from matchtree_trainer.data.dataset import Dataset
 from matchtree_trainer.data.holdout import Case, cases_of
 from matchtree_trainer.data.timeline import Timeline
 
-_MOST_PERIODS, _CASES_EACH = 12, 3000
-_LEAST_KNOWN = 0.55
+_MOST_PERIODS, _CASES = 40, 20_000
+_MOST_BACK = 12
+"""In lengths of a period."""
+_LEAST_KNOWN = 0.6
 """The share of the events that lies before the earliest."""
 
 
@@ -29,12 +31,14 @@ class Period:
 
 
 def earlier_periods(dataset: Dataset, train: Timeline, days: int, rng: np.random.Generator) -> list[Period]:
-    """The last periods of `train`, newest first."""
-    periods, end = [], int(train.times.max()) // DAY_MS * DAY_MS + DAY_MS
-    for start in range(end - days * DAY_MS, 0, -days * DAY_MS)[:_MOST_PERIODS]:
-        if (known := train.times < start).mean() < _LEAST_KNOWN:
-            break
+    """Newest first. They start on any day and overlap, so that a promotion is met at each of its stages."""
+    last = int(train.times.max()) // DAY_MS + 1 - days
+    first = max(-(-int(np.quantile(train.times, _LEAST_KNOWN)) // DAY_MS), last - _MOST_BACK * days)
+    starts = range(last, first - 1, -max(-(-(last - first + 1) // _MOST_PERIODS), 1))
+    periods = []
+    for start in (day * DAY_MS for day in starts):
+        known = train.times < start
         future = train.take(~known & (train.times < start + days * DAY_MS))
-        if cases := cases_of(dataset, train.take(known), future, rng, _CASES_EACH):
+        if cases := cases_of(dataset, train.take(known), future, rng, _CASES // len(starts)):
             periods.append(Period(train, start, train.activity(dataset.item_count, start), cases))
     return periods

@@ -21,6 +21,8 @@ from matchtree_trainer.learners.rescorer import Example, fit_network
 
 _MIN_EXAMPLES, _MIN_TO_REPLACE = 100, 2000
 _TREND_FADE_DAYS = 30.0
+_PERIODS_A_COUNT = 5
+"""Earlier periods that share their evidence, which is slow to count."""
 
 
 def fit_rescorer(
@@ -38,11 +40,11 @@ def fit_rescorer(
         # What sells in a period is the same for all its users, so the checks' period must teach nothing.
         examples, later = [], examples
         early_model = with_signals(early_model, model.signals, held.periods[-1].activity)
-        for period in held.periods:
-            then = replace(
-                checks, catalogue=replace(checks.catalogue, activity=period.activity), cases=period.cases
-            )
-            examples += _examples(with_rescorer(early_model, None, period.known, settings), then, rng)
+        for number, period in enumerate(reversed(held.periods)):
+            if not number % _PERIODS_A_COUNT:
+                early_model = with_rescorer(early_model, None, period.known, settings)
+            catalogue = replace(checks.catalogue, activity=period.activity)
+            examples += _examples(early_model, replace(checks, catalogue=catalogue, cases=period.cases), rng)
     if len(examples) < (_MIN_TO_REPLACE if earlier else _MIN_EXAMPLES):
         return earlier
 

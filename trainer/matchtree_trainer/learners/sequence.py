@@ -23,6 +23,7 @@ from matchtree_trainer.learners.examples import draw_examples
 from matchtree_trainer.learners.item_table import ItemTable
 from matchtree_trainer.learners.packing import Packed, pack
 from matchtree_trainer.learners.row_table import RowTable
+from matchtree_trainer.learners.seasons import Seasons
 from matchtree_trainer.learners.softmax import NodeSampler, softmax_loss
 from matchtree_trainer.trees.kmeans import kmeans_tree
 
@@ -49,7 +50,8 @@ class SequenceLearner(Learner[Packed]):
         self.plan = Plan(
             branching=8,
             batch_size=int(np.clip(dataset.timeline.event_count // 16, 64, 1024)),
-            epochs=12,
+            # A pass over periods pairs each history with many targets, so it overfits sooner.
+            epochs=4 if settings.objective == "next-period" else 12,
             min_steps=150,
             max_steps=5000,
             rounds=(Round(0.4, 1.0, 0.6), Round(0.6, 0.6, 0.0, checks=4)),
@@ -98,6 +100,7 @@ class SequenceLearner(Learner[Packed]):
     def batches(self, timeline: Timeline) -> Iterator[Packed]:
         for shard in self.shards_in_turn(timeline):
             self._refresh_nodes(timeline)
+            self.seasons = Seasons(shard, self.tree) if self.settings.objective == "next-period" else None
             examples = draw_examples(shard, self.settings, self.rng)
             yield from pack(examples, _LENGTH, self.plan.own_batch_size, self.rng)
 
@@ -109,9 +112,13 @@ class SequenceLearner(Learner[Packed]):
         rows = self.items.gather(np.concatenate([seen.ravel(), candidates]), self.step_rng)
         inputs, outputs = torch.split(rows, [seen.size, len(candidates)])
         users = self._user_vectors(batch, inputs[:, :-1].reshape(*seen.shape, -1))
-        biases = outputs[:, -1] - self.tensor(log_q)
+        if self.seasons:
+            users = torch.cat(
+                [users, self.tensor(self.seasons.of_times(timeline.times[batch.targets]))], dim=1
+            )
+        vectors, biases = self._seasonal(outputs[:, :-1], -1, candidates), outputs[:, -1] - self.tensor(log_q)
         labels, masked = self.tensor(candidates.searchsorted(targets)), self._own_items(batch, candidates)
-        loss = softmax_loss(users, outputs[:, :-1], biases, labels, weights, masked)
+        loss = softmax_loss(users, vectors, biases, labels, weights, masked)
         some = slice(self.step_rng.integers(min(_INNER_STRIDE, len(targets))), None, _INNER_STRIDE)
         inner = self._inner_loss(users[some], targets[some], weights[some] * _INNER_STRIDE)
         (loss + _INNER_WEIGHT * inner).backward()  # type: ignore[no-untyped-call]
@@ -162,6 +169,11 @@ class SequenceLearner(Learner[Packed]):
         projected = means[:, :-1] @ projections[level].view(_WIDTH, _WIDTH)
         return torch.cat([projected, means[:, -1:]], dim=1) + residuals
 
+    def _seasonal(self, vectors: Tensor, level: int, nodes: Ints) -> Tensor:
+        if not self.seasons:
+            return vectors
+        return torch.cat([vectors, self.tensor(self.seasons.of_nodes(level, nodes))], dim=1)
+
     def _user_vectors(self, batch: Packed, items: Tensor) -> Tensor:
         timeline, tokens = batch.timeline, batch.timeline.context_tokens
         types, times = timeline.types[batch.events], timeline.times[batch.events]
@@ -193,5 +205,7 @@ class SequenceLearner(Learner[Packed]):
                 rows[:, -1] - self.tensor(log_q),
                 self.tensor(nodes.searchsorted(labels)),
             )
-            loss = loss + softmax_loss(users, rows[:, :-1], biases, columns, weights)
+            loss = loss + softmax_loss(
+                users, self._seasonal(rows[:, :-1], level, nodes), biases, columns, weights
+            )
         return loss
