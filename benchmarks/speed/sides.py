@@ -71,7 +71,9 @@ def faiss_sides(scorer, folder, with_hnsw):
         return series(built(f"IVF{lists},{code}", items, folder), f"IVF{lists},{code}", probes(lists))
 
     def hnsw(links):
-        widths = {f"efSearch {each}": faiss.SearchParametersHNSW(efSearch=each) for each in ladder(K // 2, 4096)}
+        widths = {
+            f"efSearch {each}": faiss.SearchParametersHNSW(efSearch=each) for each in ladder(K // 2, 4096)
+        }
         return series(built(f"HNSW{links}", items, folder), f"HNSW{links}", widths)
 
     def fast_scan(factory, settings):
