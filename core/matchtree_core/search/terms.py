@@ -66,7 +66,7 @@ class Signals:
         self._by_category = activity.by_category(categories[-1])
         self.features = activity.features(categories[-1], self._by_category)
         self.usage = usage
-        pieces = torch.from_numpy(self.features).split(_ITEMS_AT_ONCE)
+        pieces = torch.split(torch.from_numpy(self.features), _ITEMS_AT_ONCE)
         now = torch.cat([weights.rates.trend(piece) for piece in pieces]).numpy()
         # A node's trend is the rise in its items' summed rate, so the beam follows even one item's burst.
         self._rates = tree.log_sums(now)

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import matchtree_core
+from matchtree_core.models.arrays import Ragged
 from matchtree_core.models.mapped import MappedFile
 from matchtree_core.models.version import Version
 from matchtree_core.registry.snapshot_files import Positions, SnapshotFiles, SnapshotRecord
@@ -42,8 +43,8 @@ class Snapshot:
 
     def indexes(self, version: str, models: Version) -> Indexes:
         """For one of the record's versions."""
-        indexes: Indexes
-        indexes, children = self._reader.with_given(models).get(self.record.versions[version])
+        stored: tuple[Indexes, list[Ragged]] = self._reader.with_given(models).get(self.record.versions[version])
+        indexes, children = stored
         if models.tree:  # Placing a new item needs them, and they take a pass over all items.
             models.tree.scorer.tree.children = children
         return indexes

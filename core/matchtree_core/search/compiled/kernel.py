@@ -164,7 +164,7 @@ def _keep_best(slots: Ints, scores: Floats, wanted: int) -> int:
         if found > wanted:
             low = np.int32(middle + 1)
         else:
-            high, above = middle, found
+            high, above = middle, int(found)
 
     kept, ties = 0, wanted - above
     for place in range(count):
