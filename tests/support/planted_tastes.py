@@ -61,7 +61,9 @@ def fit(dataset, recipe, start=None, **settings):
 
 @cache
 def planted_model(recipe):
-    return fit(dataset_of(planted_rows(), shelves()), recipe, epochs=5).model
+    return fit(
+        dataset_of(planted_rows(), shelves()), recipe, epochs=12 if recipe[0] == "sequence" else 5
+    ).model
 
 
 def history_of(items):

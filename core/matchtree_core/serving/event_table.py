@@ -55,7 +55,7 @@ class Histories:
             [{each["key"]: each["value"] for each in row} or None for row in kept["context"].to_list()],
             Counter(key for tags in given for key in dict.fromkeys(map(tag_key, tags))),
             {each["key"]: each["values"] for each in self._labels.get(user_id, ())},
-            kept["quantity"].fill_null(1).to_list() if kept["quantity"].count() else (),
+            kept["quantity"].fill_null(1).to_list() if (kept["quantity"] != 1).any() else (),
         )
 
 

@@ -43,7 +43,9 @@ class Snapshot:
 
     def indexes(self, version: str, models: Version) -> Indexes:
         """For one of the record's versions."""
-        stored: tuple[Indexes, list[Ragged]] = self._reader.with_given(models).get(self.record.versions[version])
+        stored: tuple[Indexes, list[Ragged]] = self._reader.with_given(models).get(
+            self.record.versions[version]
+        )
         indexes, children = stored
         if models.tree:  # Placing a new item needs them, and they take a pass over all items.
             models.tree.scorer.tree.children = children

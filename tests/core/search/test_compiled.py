@@ -1,8 +1,7 @@
 """The compiled search against the plain one."""
 
 import signal
-from dataclasses import replace
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
@@ -21,11 +20,9 @@ from tests.support.noisy_shops import assert_same_list, changed, noisy_scorer, r
 from tests.support.strategies import generators, quickly, uneven_tree
 
 
-def plain(pipeline):
-    """The same pipeline, without the compiled search."""
-    index = pipeline.indexes.tree
-    index = replace(index, searchable=replace(index.searchable, compiled=None))
-    return replace(pipeline, indexes=replace(pipeline.indexes, tree=index))
+def run_plainly(pipeline, *asked):
+    with patch.object(CompiledSearch, "best", return_value=None):
+        return pipeline.run(*asked)
 
 
 @settings(quickly, max_examples=15)
@@ -35,7 +32,7 @@ def test_a_beam_that_prunes_nothing_gives_the_plain_list(rng, signals):
     for pipeline in (first, changed(rng, first)):
         for _ in range(6):
             asked = random_query(rng, pipeline.indexes.catalogue.items.ids)
-            assert_same_list(pipeline.run(*asked), plain(pipeline).run(*asked))
+            assert_same_list(pipeline.run(*asked), run_plainly(pipeline, *asked))
 
 
 def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(monkeypatch):
@@ -48,7 +45,7 @@ def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(monkeypatch):
     overlaps = []
     for item_id in pipeline.indexes.catalogue.items.ids[:40]:
         asked, traces = (Query(k=20), user_of(item_id)), (Trace(), Trace())
-        found, expected = pipeline.run(*asked, traces[0]), plain(pipeline).run(*asked, traces[1])
+        found, expected = pipeline.run(*asked, traces[0]), run_plainly(pipeline, *asked, traces[1])
         beams = [trace.searches[0].beams for trace in traces]
         assert list(map(len, beams[0])) == list(map(len, beams[1]))
         pairs = [(found.items, expected.items), *zip(*beams, strict=True)]

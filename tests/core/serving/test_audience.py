@@ -28,7 +28,7 @@ def audience(index, item_id, latest=None, **more):
 
 
 def exhaustive(pipeline, user):
-    """The score of each trained item, one user at a time and with nothing rounded or sampled."""
+    """The score of each item, one user at a time and with nothing rounded or sampled."""
     index = pipeline.indexes.tree
     inputs = look_up(Query(), user, index.catalogue, 1, pipeline.impression_types).inputs_for(index)
     if not inputs:
@@ -37,12 +37,16 @@ def exhaustive(pipeline, user):
     if scorer.inner_products():
         *events, context = astuple(inputs.history)
         ends = {max(int(len(events[0]) * share), 1) for share in (0.25, 0.5, 0.75, 1)}
-        scores = [scorer.for_user(History(*(each[:end] for each in events), context)) for end in ends]
-        logits = np.mean([score(scorer.tree.leaf_level, np.arange(60)) for score in scores], axis=0)
+        histories = [History(*(each[:end] for each in events), context) for end in ends]
+        vector = np.mean([scorer.user_vector(each) for each in histories], axis=0)
+        trained = scorer.item_vectors @ vector + scorer.biases[-1]
+        logits, (items, rows) = trained[index.item_map.readable], index.item_map.new
+        logits[items] = rows @ np.append(vector, 1)
     else:
         directions = unit(scorer.item_vectors)
-        logits = 10 * directions @ unit(directions[inputs.history.items].mean(axis=0))
-    return logits - np.logaddexp.reduce(logits) + np.log(activity_of(inputs.stats))
+        trained = 10 * directions @ unit(directions[inputs.history.items].mean(axis=0))
+        logits = trained[index.item_map.readable]
+    return logits - np.logaddexp.reduce(trained) + np.log(activity_of(inputs.stats))
 
 
 @pytest.mark.parametrize("scorer", ["sequence", "product-dnn"])
@@ -58,7 +62,7 @@ def test_it_equals_exhaustive_scoring_up_to_rounding(scorer):
     for item in np.flatnonzero(item_map.readable >= 0):
         for exclude_seen, barring in [(True, {"view", "purchase", "dislike"}), (False, {"dislike"})]:
             expected = {
-                name: exact[name][item_map.readable[item]]
+                name: exact[name][item]
                 for name, user in users.items()
                 if exact[name] is not None
                 and not any(
@@ -94,7 +98,7 @@ def test_impressions_count_as_seen_and_like_returned_purchases_show_no_taste():
 
 
 def test_an_item_that_came_after_the_index():
-    pipeline = shop()
+    pipeline = shop("product-dnn")  # It reads no content, so a new item scores as its proxy.
     users = {
         "gone quiet": user_of("i1", start=-90 * DAY_MS + 9 * DAY_MS),
         "regular": user_of("i1", "i2", "i3", start=7 * DAY_MS, step=DAY_MS),

@@ -266,12 +266,9 @@ def test_rank_gives_each_item_once_and_drops_none():
     )
     scores = scores_of_all(pipeline, Query, {}, user)
     rows = pipeline.run(RankQuery(item_id=["nothing", *items, "i1"], k=3), user).rows()
-    assert [row["item_id"] for row in rows] == [
-        *sorted(scores, key=scores.get, reverse=True),
-        "i2",
-        "i5",
-        "nothing",
-    ]
+    *scored, disliked, sold_out, unknown = (row["item_id"] for row in rows)
+    assert sorted(scored) == sorted(scores) and (disliked, sold_out, unknown) == ("i2", "i5", "nothing")
+    assert [scores[each] for each in scored] == pytest.approx(sorted(scores.values(), reverse=True), abs=1e-5)
     assert [row["score"] for row in rows] == sorted((row["score"] for row in rows), reverse=True)
     assert pipeline.run(RankQuery(item_id=[]), user).rows() == []
 

@@ -161,9 +161,9 @@ def test_scenarios_over_plain_http(deployment):
     assert len(http.get("/v1/candidates?scenario=home", headers=reader).json()["items"]) == 1
     lifted = {"scenario": "home", "user_id": "user-0", "max_per_category": None}
     listed = http.post("/v1/candidates", json=lifted).json()["items"]
-    tried = http.post("/console/try", json=lifted).json()
-    assert [each["item_id"] for each in tried["candidates"]] == [each["item_id"] for each in listed]
-    assert (len(listed), tried["notes"]) == (4, ["The scenario 'home' gave k, category, exclude."])
+    tried = http.post("/console/try", json={"path": "/v1/candidates", "body": lifted}).json()["list"]
+    assert [each["item_id"] for each in tried["items"]] == [each["item_id"] for each in listed]
+    assert len(listed) == 4
 
 
 def test_the_ab_report_has_a_row_for_a_scenario(deployment, client):

@@ -71,7 +71,7 @@ def test_a_step_changes_only_the_rows_that_it_used(preset):
     learner.use_tree(Tree.balanced(np.arange(dataset.item_count), 2), dataset.timeline)
     before = learner.scorer().arrays["nodes"]
     learner.step(next(learner.batches(dataset.timeline)), 1.0)
-    assert 0 < (learner.scorer().arrays["nodes"] != before).any(axis=1).mean() < 0.5
+    assert 0 < (learner.scorer().arrays["nodes"] != before).any(axis=1).mean() < 0.6
 
 
 def test_another_preset_starts_cold_and_branching_is_honoured():

@@ -9,7 +9,7 @@ from matchtree_trainer.data.dataset import Dataset
 from matchtree_trainer.data.holdout import MAX_CASES, Case
 from matchtree_trainer.data.tag_profiles import PAIR
 from matchtree_trainer.evaluation.tag_validation import hold_out
-from matchtree_trainer.fitting import signals, tags, tree
+from matchtree_trainer.fitting import held_out, signals, tags, tree
 from matchtree_trainer.release.gate import judge_tags, judge_tree
 from tests.support.models import log_of
 from tests.support.planted_tags import planted_events
@@ -78,7 +78,7 @@ def test_the_judges_answers_change_no_weight_of_the_judged_tag_model(monkeypatch
 )
 def test_no_user_both_judges_and_chooses_and_fresh_ones_judge_first(held, warm, judges, choosers):
     cases = [Case(None, None, time, None, None, fresh=time % 40 == 39) for time in range(held)]
-    judging, choosing = tree._split(cases, 3000, warm)
+    judging, choosing = held_out._split(cases, 3000, warm)
     assert (len(judging), len(choosing)) == (judges, choosers)
     assert {case.time for case in judging}.isdisjoint(case.time for case in choosing)
     assert not any(case.fresh for case in choosing)
@@ -91,7 +91,7 @@ def test_held_out_users_have_the_history_that_serving_keeps():
 
 def test_the_tag_gate_reads_the_history_that_serving_keeps():
     """An item that has dropped out of the history is offered again, and pushes the answer down."""
-    events = planted_events(60).with_columns(context=pl.lit([]))
+    events = planted_events(60).with_columns(context=pl.lit([]), quantity=pl.lit(1.0))
 
     def popular_mrr(history_events):
         fit = tags.fit_tags(events, [], Settings(history_events=history_events))

@@ -18,7 +18,7 @@ from matchtree_trainer.data.holdout import Case
 from matchtree_trainer.evaluation.judging import MIN_COMPARED
 from matchtree_trainer.evaluation.metrics import SHORT_HISTORY
 from matchtree_trainer.evaluation.validation import Validation
-from matchtree_trainer.fitting.held_out import HeldOut
+from matchtree_trainer.fitting.held_out import MIN_CASES, HeldOut
 from matchtree_trainer.fitting.rescorer import fit_rescorer, inherited_network, with_rescorer
 from matchtree_trainer.fitting.rounds import Run
 from matchtree_trainer.fitting.signals import fit_signals, with_signals
@@ -54,7 +54,7 @@ class TreeFit:
         return self.facts | {
             "validation_users": len(cases),
             "model": summary(cases, self.before_refit),
-            "short_histories": summary(short, self.before_refit),
+            "short_histories": summary(short, self.before_refit) if len(short) >= MIN_CASES else None,
             "popular": summary(cases, None),
         }
 

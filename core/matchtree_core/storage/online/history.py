@@ -93,6 +93,7 @@ def decode_record(
         return UserRecord(labels=labels)
     values = _newest_values(history, count)
     details = values[4::_LINE_VALUES]
+    quantities = [each.get("quantity", 1) if each else 1 for each in details] if any(details) else []
     return UserRecord(
         times=values[1::_LINE_VALUES],
         item_ids=values[2::_LINE_VALUES],
@@ -100,7 +101,7 @@ def decode_record(
         contexts=[each and each.get("context") for each in details] if any(details) else details,
         tags=tags,
         labels=labels,
-        quantities=[each.get("quantity", 1) if each else 1 for each in details] if any(details) else (),
+        quantities=quantities if any(each != 1 for each in quantities) else (),
     )
 
 
