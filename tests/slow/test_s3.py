@@ -152,8 +152,12 @@ def test_a_snapshot_of_the_catalogue_reaches_another_machine_through_the_bucket(
         snapshot = Snapshot(there, there.record(there.names()[-1]))
         assert list(snapshot.popular.catalogue.items.ids) == list("xyz"[:size])
     assert len(list((tmp_path / "b/catalogue-cache").glob("*/arrays.bin"))) == 2
-    here.prune(newest := here.names()[-1:])
-    assert there.names() == newest
+    *older, newest = here.names()
+    here.prune([newest])
+    assert len(older) == 2 and there.record(newest).items == 3
+    for name in older:  # SeaweedFS goes on listing an emptied folder for a while.
+        with pytest.raises(FileNotFoundError):
+            there.record(name)
 
 
 def test_namespaces_share_a_bucket_and_a_machine_but_no_model(s3, data_url, tmp_path):
