@@ -126,7 +126,10 @@ def _visits(
 
 
 def _with_an_order(events: list[Row], items: list[Row], rng: np.random.Generator) -> list[Row]:
-    """Gives a user a country, and a last order: two or three matching items of one department."""
+    """Gives a user a country, and ends a visit with an order: two or three matching items of one department."""
+    day = rng.choice([event["timestamp"] // DAY_MS for event in events])
+    later = [event for event in events if event["timestamp"] // DAY_MS > day]
+    events = events[: len(events) - len(later)]
     country, by_id = str(rng.choice(list(_COUNTRIES), p=[0.6, 0.25, 0.15])), {i["item_id"]: i for i in items}
     last = by_id[events[-1]["item_id"]]
     department, finish = last["categories"][0], last["tags"][1]
@@ -146,4 +149,4 @@ def _with_an_order(events: list[Row], items: list[Row], rng: np.random.Generator
         }
         for kind in kinds
     ]
-    return [event | {"context": event["context"] | {"country": country}} for event in [*events, *order]]
+    return [event | {"context": event["context"] | {"country": country}} for event in events + order + later]

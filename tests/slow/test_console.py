@@ -275,6 +275,11 @@ def test_every_filter_and_rule_can_be_set_saved_and_edited(page, http, monkeypat
     assert http.get(f"/v1/scenarios/{name}").json() == rules
     assert run_calls(page, monkeypatch) == ids
 
+    add_rule(page, "Not in category", "pets")
+    expect(page.locator(".chip", has_text="Not in category")).to_have_count(
+        len(rules["exclude_category"]) + 1
+    )
+
     press(page, f"Edit {name}")
     press(page, "Remove With label: brand:acme")
     add_rule(page, "Only item", item="sage-grinder")

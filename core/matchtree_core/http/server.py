@@ -96,6 +96,7 @@ def _run_workers(config: uvicorn.Config, listener: socket.socket, modules: Seque
         on_hangup = signal.getsignal(signal.SIGHUP)
         supervisor = Multiprocess(config, [listener])
         signal.signal(signal.SIGHUP, on_hangup)  # It would restart the workers, and outlive its terminal.
+        logging.getLogger("uvicorn.error").setLevel(logging.INFO)  # So that it tells of a worker's death.
         supervisor.run()
     return all(worker.exitcode != STARTUP_FAILURE for worker in supervisor.processes)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from matchtree_core.models.arrays import Ints
+from matchtree_core.schema.queries import RankQuery
 from matchtree_core.schema.records import DISLIKE
 from matchtree_core.schema.rules import Range
 from matchtree_core.serving.indexes.filters import CatalogueFilter
@@ -15,6 +16,9 @@ from matchtree_core.serving.lookup import Request
 
 def failed_filters(request: Request, item: Ints) -> Iterator[tuple[str, str]]:
     """Each one's parameter, and a sentence. `item` (1,) is not deleted."""
+    query = request.query
+    if isinstance(query, RankQuery) and request.catalogue.items.ids_of(item)[0] not in query.item_id:
+        yield "item_id", "It is not among the items to rank."
     yield from _of_the_catalogue(request, item)
     if request.filters.allowed is not None and not np.isin(item, request.filters.allowed):
         yield "allow", "It is not among the items to choose from."

@@ -15,8 +15,9 @@ _MOST_AT_ONCE = 16_384
 
 
 def first_count(encoded: Encoded, page: Page) -> int:
-    """How many items the first pass finds."""
-    return max(page.shortlist, CANDIDATES) if encoded.rescoring else page.shortlist
+    """How many items the first pass finds. A narrow beam of the operator's own gives the re-scorer fewer."""
+    rescored = min(CANDIDATES, 2 * (page.request.beam or CANDIDATES)) if encoded.rescoring else 0
+    return max(page.shortlist, rescored)
 
 
 def retrieve(

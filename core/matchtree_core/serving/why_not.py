@@ -74,12 +74,14 @@ class _Inquiry:
             yield self._at("cap", f"Its variant {variant!r} has the one place of their group.", rule="group")
         own, most = self.request.own_items, query.most_repeats
         if most and np.isin(self.item, own).any() and np.isin(listed, own).sum() >= most:
-            reason = f"It is one of the user's own items, and the list has its {most} of those."
+            reason = f"It is one of the user's own items, and the list is at its limit of {most} of those."
             yield self._at("cap", reason, rule="repeat_share")
         categories, most = catalogue.categories, query.max_per_category
         for category in categories.rows.take(self.item).values.tolist():
             if most and (categories.rows.take(listed).values == category).sum() >= most:
-                reason = f"The list has its {most} of the category {categories.names.ids[category]!r}."
+                reason = (
+                    f"The list is at its limit of {most} in the category {categories.names.ids[category]!r}."
+                )
                 yield self._at("cap", reason, rule="max_per_category")
 
     def _lost_in(self, search: Search) -> WhyNot:

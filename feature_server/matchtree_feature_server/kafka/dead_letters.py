@@ -55,6 +55,7 @@ def _whole(bad: BadRecord) -> Letter:
     own: list[Any] = []
     with suppress(UnicodeDecodeError, SystemError):  # The client cannot read a header whose name is no UTF-8.
         own += bad.record.headers() or []
+    own = [each for each in own if not each[0].startswith("matchtree-")]  # A dead letter may be sent again.
     return {"key": bad.record.key(), "value": bad.record.value(), "headers": [*own, *_headers(bad)]}
 
 

@@ -45,7 +45,7 @@ async def _unknown_items(events: Sequence[Event], store: LiveStore) -> str | Non
         return None
     unknown = next(each for each in ids if each not in known)
     return (
-        f"only {len(known):,} of the first {len(ids):,} items are in the catalogue; {unknown!r} is not. "
+        f"the catalogue has {len(known):,} of the first {len(ids):,} items, and lacks {unknown!r}. "
         "If the catalogue goes by other ids, choose their column with --map item_id=COLUMN."
     )
 

@@ -18,7 +18,7 @@ from matchtree_core.search import eligibility
 from matchtree_core.search.terms import Signals
 from matchtree_core.serving.indexes.catalogue import Catalogue
 from matchtree_core.serving.indexes.filters import CatalogueFilter, Filters
-from matchtree_core.serving.indexes.overlay import merged, overlaid
+from matchtree_core.serving.indexes.overlay import as_base, merged, overlaid
 from matchtree_core.serving.indexes.popular import PopularIndex
 from matchtree_core.serving.pipeline import Pipeline
 from matchtree_core.serving.snapshot import Snapshot, publish_snapshot, snapshot_files
@@ -147,6 +147,12 @@ def test_what_steers_the_beam_is_as_if_computed_afresh(files, rng):
     assert np.ptp(shift) < 1e-4
     assert np.array_equal(ours.slot_trend, tree.by_slot(ours.trend))
     assert np.array_equal(ours.slot_categories[:slots], theirs.slot_categories)
+
+
+def test_a_category_that_is_newer_than_the_snapshot_does_not_displace_an_items_own():
+    live = overlaid(as_base(Catalogue().with_items([ItemRecord(each, ["mugs"]) for each in "ab"])))
+    categories = live.with_items([ItemRecord("a", ["sale", "mugs"])]).categories
+    assert categories.names.ids_of(categories.specific[0]) == ["mugs"]
 
 
 def test_the_batched_search_finds_the_items_that_came_after_the_snapshot(files):

@@ -187,7 +187,7 @@ def test_rows_that_would_be_doubled_get_a_warning(settings, before, now, way):
 def test_events_of_items_that_are_not_in_the_catalogue_get_a_warning_first(settings):
     upsert_items(settings, [{"item_id": "a"}])
     output = matchtree(settings, "import", "events", saved("user,item\nu,a\nu,x\nu,y\n"))
-    assert re.search(r"(?s)only 1 of the first 3 items are in the catalogue; 'x' is not.*Loaded 3", output)
+    assert re.search(r"(?s)has 1 of the first 3 items, and lacks 'x'.*Loaded 3", output)
 
 
 @pytest.mark.parametrize(

@@ -29,8 +29,8 @@ def rows_of(days, items_a_day, gap, repeats=False, **more):
         (rows_of(3, 5, 1000, order_id="{day}"), "next-period", "100% of the events come in baskets"),
         (rows_of(3, 5, 0, repeats=True), "next-period", "100% of the users come back"),
         (rows_of(3, 5, 0, type="rating"), "next-event", "few are purchases or repeats"),
-        (rows_of(3, 5, 1000), "next-event", "only 0% of the events come in baskets"),
-        (rows_of(1, 5, 0, type="purchase"), "next-event", "only 0% of the users come back"),
+        (rows_of(3, 5, 1000), "next-event", "most events come in baskets of under 4"),
+        (rows_of(1, 5, 0, type="purchase"), "next-event", "few users come back"),
     ],
 )
 def test_the_objective_follows_from_the_log(rows, objective, reason):

@@ -25,9 +25,12 @@ def choose_objective(events: pl.LazyFrame) -> tuple[Objective, str]:
     in_baskets, bought, repeats, returning = (each or 0 for each in shares.collect().row(0))
     baskets = f"{in_baskets:.0%} of the events come in baskets of {_BASKET_SIZE} or more"
     if returning < _RETURNING_SHARE:
-        return "next-event", f"only {returning:.0%} of the users come back on another day"
+        return "next-event", f"few users come back on another day ({returning:.0%})"
     if in_baskets <= _BASKET_SHARE:
-        return "next-event", f"only {baskets}, so their order has a meaning"
+        return (
+            "next-event",
+            f"most events come in baskets of under {_BASKET_SIZE}, so their order has a meaning",
+        )
     if bought <= _BASKET_SHARE and repeats < RARE_REPEATS:
         return "next-event", f"{baskets}, but few are purchases or repeats"
     return "next-period", f"{baskets}, whose order means nothing, and {returning:.0%} of the users come back"

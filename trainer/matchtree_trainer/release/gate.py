@@ -46,9 +46,8 @@ def judge_tags(fit: TagFit, serving: TagBundle | None, beam: int | None, *, forc
     if fault := _tag_fault(fit.bundle):
         return Verdict("tags", False, fault)
     bundles = [fit.before_refit, None, *([serving] if serving else [])]
-    return _compared(
-        "tags", "MRR", int(fit.validation.is_fresh.sum()), fit.validation.served(bundles, beam), force
-    )
+    cases = int(fit.validation.is_fresh.sum())
+    return _compared("tags", "The served lists' MRR", cases, fit.validation.served(bundles, beam), force)
 
 
 def clearly_worse(ours: Floats, theirs: Floats) -> bool:

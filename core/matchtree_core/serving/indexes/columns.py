@@ -76,8 +76,11 @@ class Facet:
         return self._rarest_first(self.rows).table(width)
 
     def _rarest_first(self, rows: Ragged) -> Ragged:
-        keys = rows.owners * (len(self.rows) + 1) + self.members.lengths_of(rows.values)
+        keys = rows.owners * (len(self.rows) + 2) + self._commonness(rows.values)
         return Ragged(rows.offsets, rows.values[keys.argsort(kind="stable")])
+
+    def _commonness(self, names: Ints) -> Ints:
+        return self.members.lengths_of(names)
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,6 +45,10 @@ class _OverlaidFacet(Facet):
         table = self._rarest_first(self.rows.replacements).table(self.base.specific.shape[1])
         return patched(self.base.specific, self.rows.rows, table, len(self.rows))
 
+    def _commonness(self, names: Ints) -> Ints:
+        """A name that came after the base goes last, since nothing that is summed over the shop has it."""
+        return np.where(names < len(self.base.names), super()._commonness(names), len(self.rows) + 1)
+
 
 @dataclass(frozen=True)
 class _OverlaidNumbers(Numbers):

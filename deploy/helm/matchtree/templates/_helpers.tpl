@@ -1,6 +1,8 @@
 {{/* Short enough for a CronJob's name, with the suffixes of its Jobs and their pods. */}}
 {{- define "matchtree.name" -}}
-{{- if gt (len .Release.Name) 40 }}{{ fail "The release's name may have at most 40 characters." }}{{ end -}}
+{{- if not (regexMatch "^[a-z][a-z0-9-]{0,39}$" .Release.Name) }}
+{{- fail "The release's name may have at most 40 characters of a-z, 0-9 and -, and must begin with a letter." }}
+{{- end -}}
 {{- .Release.Name -}}
 {{- end }}
 

@@ -32,7 +32,7 @@ template:
         {{- include "matchtree.container" . | nindent 8 }}
     containers:
       - name: trainer
-        command: {{ concat $launcher (list "train") $trainer.args | toJson }}
+        command: {{ concat $launcher (list "train") ($trainer.args | default list) | toJson }}
         {{- include "matchtree.container" . | nindent 8 }}
           - name: JOB_NAME
             valueFrom:
@@ -43,7 +43,7 @@ template:
           {{- if not (or (hasKey .root.Values.env "OMP_NUM_THREADS") (hasKey ($trainer.env | default dict) "OMP_NUM_THREADS")) }}
           # The requested cores, shared among the processes. torch would count those of the whole machine.
           - name: OMP_NUM_THREADS
-            {{- $cpu := dig "requests" "cpu" 1 $trainer.resources | toString }}
+            {{- $cpu := dig "requests" "cpu" 1 ($trainer.resources | default dict) | toString }}
             {{- $cores := hasSuffix "m" $cpu | ternary (divf (trimSuffix "m" $cpu) 1000) (float64 $cpu) }}
             value: {{ divf $cores $trainer.processesPerNode | int | max 1 | quote }}
           {{- end }}

@@ -49,7 +49,8 @@ function report(problem, warnings) {
     ? ["This server shows its data only to those with a read key.", "Enter a key", () => signIn(problem)]
     : [`${problem?.message} The console keeps trying.${age}`, "Try now", () => refresh()];
   show(byId("problem"), problem && [h("p", {}, text), button(action, onclick)]);
-  show(byId("warnings"), warnings.filter(({ message }) => !problem?.message.startsWith(message))
+  const cause = problem?.message.split(":")[0];
+  show(byId("warnings"), warnings.filter(({ message }) => !(cause && message.includes(cause)))
     .map(({ message, unready }) => notice(unready ? `Not ready. ${message}` : message, unready)));
 }
 

@@ -1,6 +1,6 @@
 // Every filter and rule of a list: its name for people, the fields that set it, and what it then does to the view.
 
-import { add, go, listOf, view } from "./view.js";
+import { add, go, inForce, listOf } from "./view.js";
 
 const text = (label, suggestions, more = {}) => ({ label, suggestions, required: true, maxlength: 256, ...more });
 const number = (label, min, max, more = {}) => ({ label, type: "number", step: "any", required: true, min, max, ...more });
@@ -21,7 +21,7 @@ const boost = (kind, title, fields, make = (value) => value) => ({
 });
 
 export function pin(position, item_id) {
-  const others = listOf(view().pin).filter((each) => each.item_id !== item_id && each.position !== Number(position));
+  const others = listOf(inForce("pin")).filter((each) => each.item_id !== item_id && each.position !== Number(position));
   go({ pin: [...others, { item_id, position: Number(position) }] });
 }
 
@@ -47,12 +47,12 @@ export const RULES = [
   { name: "pin", title: "Pin item", picksItem: true, fields: [{ ...whole("Position", 10_000), value: 1 }], apply: pin },
   {
     name: "weights", title: "Weigh signal",
-    fields: [text("trend, category or repeat", "signals", { pattern: "trend|category|repeat" }), number("From 0 to 100", 0, 100)],
-    apply: (signal, weight) => go({ weights: { ...view().weights, [signal]: Number(weight) } }),
+    fields: [text("Signal", "signals", { pattern: "trend|category|repeat", placeholder: "such as trend" }), number("Weight", 0, 100)],
+    apply: (signal, weight) => go({ weights: { ...inForce("weights"), [signal]: Number(weight) } }),
   },
   {
     name: "context", title: "In context", fields: [text("Key", null, { placeholder: "such as country" }), text("Value")],
-    apply: (key, value) => go({ context: { ...view().context, [key]: value } }),
+    apply: (key, value) => go({ context: { ...inForce("context"), [key]: value } }),
   },
   single("scenario", "Scenario", text("Name", "scenarioNames")),
 ];

@@ -33,7 +33,7 @@ export function scenarioPanel(stored, changed) {
   function edit(name, parameters) {
     byId("scenario-form").elements.name.value = name;
     go({ ...NO_RULES, ...parameters });
-    report(`The rules of “${name}” are now those of the list above. Change them there, then save.`);
+    report(`The rules of “${name}” were copied to the list above. It stays as it is until you save.`);
   }
 
   async function erase(name) {

@@ -66,7 +66,8 @@ function draw(readings, unready) {
   const options = { xRange: [Math.min(-30, Math.floor((readings[0].time - latest.time) / 30) * 30), 0], xLabel: (s) => (s ? `${-s} s ago` : "now") };
   const rows = routes.map((route) => {
     const [all, now] = [between(null, latest, [route]), between(start, latest, [route])];
-    return [route, count(all.answered), count(all.failed), perSecond(now.rate), perSecond(now.failureRate), milliseconds(all.median), milliseconds(all.p99)];
+    const breakable = route.split(/(?=\/)/).flatMap((part) => [h("wbr"), part]);
+    return [breakable, count(all.answered), count(all.failed), perSecond(now.rate), perSecond(now.failureRate), milliseconds(all.median), milliseconds(all.p99)];
   });
   return [
     h("dl", { class: "tiles" },

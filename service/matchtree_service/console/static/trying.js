@@ -13,7 +13,7 @@ import { pickItem } from "./picker.js";
 import { placementName, requestOf } from "./placements.js";
 import { scenarioPanel } from "./scenarios.js";
 import { show } from "./show.js";
-import { address, go, listOf, pageName, view } from "./view.js";
+import { address, go, knowScenarios, listOf, pageName, view } from "./view.js";
 import { whyNot } from "./why-not.js";
 
 const SHOP_KEPT_MS = 10_000;
@@ -27,6 +27,7 @@ export function tryPage(refresh) {
   async function readShop() {
     [shop, shopReadAt] = [await call("console/shop"), performance.now()];
     colourCategories(shop.categories);
+    knowScenarios(shop.scenarios);
     byId("any-user").disabled = !shop.users.length;
     const { users, categories, labels, numbers, tags, scenarios } = shop;
     const known = { users, categories, labels, numbers, tags, scenarioNames: Object.keys(scenarios), signals: ["trend", "category", "repeat"] };

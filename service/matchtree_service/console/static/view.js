@@ -30,9 +30,15 @@ export function go(changes, from) {
 
 export const listOf = (value) => (value == null ? [] : [value].flat());
 
+let scenarios = {};
+export const knowScenarios = (stored) => (scenarios = stored);
+
+/** A request's value replaces its scenario's whole, so whatever adds to one must start from this. */
+export const inForce = (name) => view()[name] ?? scenarios[view().scenario]?.[name];
+
 /** Adds an entry to one of the view's lists, once. */
 export function add(name, entry, changes = {}) {
-  const others = listOf(view()[name]).filter((each) => JSON.stringify(each) !== JSON.stringify(entry));
+  const others = listOf(inForce(name)).filter((each) => JSON.stringify(each) !== JSON.stringify(entry));
   go({ [name]: [...others, entry], ...changes });
 }
 
