@@ -126,7 +126,7 @@ def _visits(
 
 
 def _with_an_order(events: list[Row], items: list[Row], rng: np.random.Generator) -> list[Row]:
-    """Gives a user a country, and ends a visit with an order: two or three matching items of one department."""
+    """Gives a user a country, and ends a visit with an order: two or three matching items."""
     day = rng.choice([event["timestamp"] // DAY_MS for event in events])
     later = [event for event in events if event["timestamp"] // DAY_MS > day]
     events = events[: len(events) - len(later)]

@@ -276,9 +276,7 @@ def test_every_filter_and_rule_can_be_set_saved_and_edited(page, http, monkeypat
     assert run_calls(page, monkeypatch) == ids
 
     add_rule(page, "Not in category", "pets")
-    expect(page.locator(".chip", has_text="Not in category")).to_have_count(
-        len(rules["exclude_category"]) + 1
-    )
+    expect(page.locator(".chip", has_text="Not in category")).to_have_count(2)
 
     press(page, f"Edit {name}")
     press(page, "Remove With label: brand:acme")

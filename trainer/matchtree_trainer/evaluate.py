@@ -37,16 +37,20 @@ from matchtree_trainer.reporting import Reporter, TerminalReporter
 _EXHAUSTIVE_USERS = 200
 
 
-class _ProgressOnly(TerminalReporter):
+class _OnStandardError(TerminalReporter):
     def note(self, text: str) -> None:
         """Standard output is for the result alone, which may be JSON."""
+        self._bar.console.print(text, markup=False, soft_wrap=True)
 
 
 def evaluate_log(settings: Settings, protocol: Protocol) -> dict[str, Any]:
     require_device(settings.device)
     settings.data_dir.mkdir(parents=True, exist_ok=True)
     # Not the trainer's scratch folder, which each of its runs empties.
-    with _ProgressOnly() as reporter, TemporaryDirectory(prefix="evaluate-", dir=settings.data_dir) as folder:
+    with (
+        _OnStandardError() as reporter,
+        TemporaryDirectory(prefix="evaluate-", dir=settings.data_dir) as folder,
+    ):
         watermark, log, scratch = catch_up(settings), EventLog(settings), Path(folder).absolute()
         shards = read_shards(log, watermark, settings, scratch)
         data = TrainingData(shards, log.items(watermark), scratch, users=log.users())
@@ -73,7 +77,8 @@ def evaluate(
         whole, known, everything.take(everything.fresh), np.random.default_rng(settings.seed), protocol.users
     )
     if not cases:
-        raise NotEnoughDataError(f"{protocol.name} leaves no user with both a history and a test event.")
+        cause = f"{protocol.name} leaves no user with both a history and a test event."
+        raise NotEnoughDataError(f"{cause} Where visitors come only once, --split users suits better.")
     catalogue = _as_served(whole, known, shards, items)
     # Before training, whose shards take the place of these in the scratch folder.
     item_knn, trained_on = ItemKnn(known, catalogue.size), np.zeros(catalogue.size, bool)

@@ -29,6 +29,8 @@ Explanations = list[dict[str, float]]
 COSINE_TEMPERATURE = 0.1
 _TOGETHER_TEMPERATURE = 20.0
 """So the counts of orders weigh twenty times what the model does."""
+_WORDS_OVER_POPULARITY = 100
+"""Where popularity stands in for the cosine, even a word of a description must outweigh it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,8 +136,8 @@ def _by_words(request: Request, indexes: Indexes, text: str) -> Encoded:
         encoded = _ranked("text", indexes, "popularity", indexes.popular.popular)
     else:
         return _popular(request, indexes, "No item holds any of these words")
-    # With no model, the words must still outweigh popularity.
-    bonus = Found(matches.found.items, matches.found.scores * encoded.temperature / COSINE_TEMPERATURE)
+    weight = _WORDS_OVER_POPULARITY if encoded.scoring.ranking else 1
+    bonus = Found(matches.found.items, matches.found.scores * weight)
     notes = [
         f"No item holds {word!r}, so {meant!r} was taken for it."
         for word, meant in matches.corrections.items()

@@ -9,7 +9,7 @@ import numpy as np
 from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, best, distinct, is_among, unit
 from matchtree_core.models.text.content import query_content
 from matchtree_core.models.text.typos import one_edit_away
-from matchtree_core.models.text.words import words_of
+from matchtree_core.models.text.words import is_unspaced, words_of
 from matchtree_core.search.plain import Found, summed
 from matchtree_core.search.searchable import UserInputs
 from matchtree_core.serving.indexes.catalogue import Catalogue
@@ -40,7 +40,7 @@ class Matches(NamedTuple):
 
 def match(text: str, catalogue: Catalogue) -> Matches:
     """Each word's weight is its share of the query's IDF."""
-    titles, words = catalogue.titles, words_of(text)[:_MOST_WORDS]
+    titles, words = catalogue.titles, _without_false_pairs(words_of(text)[:_MOST_WORDS], catalogue.titles)
     typed = [_holding(titles, [word]) for word in words]
     whole = _in_all(typed)
     spelt, corrections = list(typed), dict[str, str]()
@@ -89,6 +89,15 @@ def query_vector(matches: Matches, index: TreeIndex, user: UserInputs | None) ->
         )
         vector += _TASTE * unit(taste)
     return vector.astype(np.float32)
+
+
+def _without_false_pairs(words: list[str], titles: Facet) -> list[str]:
+    """In text with no spaces, a pair of characters may span two words. No title that fits then has it."""
+    if not (pairs := [word for word in words if len(word) == 2 and is_unspaced(word)]):
+        return words
+    fitting = _in_all([_holding(titles, [word]) for word in words if word not in pairs])
+    false = [pair for pair in pairs if len(fitting) and not is_among(fitting, _holding(titles, [pair])).any()]
+    return [word for word in words if word not in false]
 
 
 def _holding(facet: Facet, words: Sequence[str]) -> Ints:

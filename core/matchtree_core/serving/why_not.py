@@ -79,9 +79,8 @@ class _Inquiry:
         categories, most = catalogue.categories, query.max_per_category
         for category in categories.rows.take(self.item).values.tolist():
             if most and (categories.rows.take(listed).values == category).sum() >= most:
-                reason = (
-                    f"The list is at its limit of {most} in the category {categories.names.ids[category]!r}."
-                )
+                name = categories.names.ids[category]
+                reason = f"The list is at its limit of {most} in the category {name!r}."
                 yield self._at("cap", reason, rule="max_per_category")
 
     def _lost_in(self, search: Search) -> WhyNot:

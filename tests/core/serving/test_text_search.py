@@ -46,6 +46,12 @@ def test_the_item_that_was_meant_comes_first(shop, text, first):
     assert [row["source"] for row in answer.rows()] == ["text"] * 8
 
 
+def test_chinese_words_match_in_any_order():
+    shop = pipeline_of(MODEL, Catalogue().with_items(ITEMS))
+    (row,) = shop.run(SearchQuery(q="茶杯蓝色", k=1)).rows()
+    assert row["item_id"] == "蓝色茶杯" and row["score"] > 99
+
+
 def test_notes_say_what_became_of_the_words(shop):
     assert shop.run(SearchQuery(q="ketle", k=1)).notes == [
         "No item holds 'ketle', so 'kettle' was taken for it."

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from matchtree_core.models.signals.activity import Activity
+from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.queries import Query
 from matchtree_core.schema.records import DAY_MS, ItemActivity
 from matchtree_core.schema.settings import Settings
@@ -123,6 +124,34 @@ def test_a_staple_is_offered_again_and_the_parts_add_up(grocer):
     parts_of = dict(zip(ids_in(answer), explanations, strict=True))
     assert parts_of["100"]["repeat"] > 1
     assert np.allclose([sum(parts.values()) for parts in explanations], found.scores, atol=1e-4)
+
+
+def test_a_shop_with_few_buyers_a_week_learns_repeats_from_its_earlier_weeks():
+    shop = served(grocery_rows(days=98, users=60), objective="next-period", epochs=3)
+    today = shop.indexes.catalogue.activity.today
+    days = [(today - back) * DAY_MS for back in (20, 20, 11, 11, 3, 3)]
+    user = replace(user_of("100", "4", "100", "5", "100", "7"), times=days)
+    assert shop.indexes.tree.model.signals
+    assert "100" in top(shop, user, k=3, exclude_seen=False)
+
+
+def test_a_warm_start_puts_a_new_item_that_sells_before_one_that_does_not():
+    rows = grocery_rows()
+    settings = Settings(objective="next-event", epochs=3, rescorer=False)
+    start = fit_tree(Dataset.of(log_of(rows), [], {}), settings).model
+    rows += [
+        event(f"new {n}", f"guitar {(n + step) % 3}", 41 * DAY_MS + step)
+        for n in range(60)
+        for step in (0, 1)
+    ]
+    items = [ItemRecord(each, ["music"]) for each in ("guitar 0", "guitar 1", "guitar 2", "unsold")]
+    dataset = Dataset.of(log_of(rows).with_columns(fresh=False), items, {})
+    model = fit_tree(dataset, settings, start).model
+    shop = pipeline_of(model, dataset.catalogue_after(dataset.timeline))
+    assert model.signals and set(top(shop, user_of("guitar 0"), k=2, category=["music"])) == {
+        "guitar 1",
+        "guitar 2",
+    }
 
 
 def test_the_rescorer_learns_that_visitors_go_back_and_forth():

@@ -27,10 +27,7 @@ def choose_objective(events: pl.LazyFrame) -> tuple[Objective, str]:
     if returning < _RETURNING_SHARE:
         return "next-event", f"few users come back on another day ({returning:.0%})"
     if in_baskets <= _BASKET_SHARE:
-        return (
-            "next-event",
-            f"most events come in baskets of under {_BASKET_SIZE}, so their order has a meaning",
-        )
+        return "next-event", f"most events come in baskets of under {_BASKET_SIZE}, so their order matters"
     if bought <= _BASKET_SHARE and repeats < RARE_REPEATS:
         return "next-event", f"{baskets}, but few are purchases or repeats"
     return "next-period", f"{baskets}, whose order means nothing, and {returning:.0%} of the users come back"

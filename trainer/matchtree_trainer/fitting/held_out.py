@@ -17,6 +17,10 @@ from matchtree_trainer.evaluation.validation import Validation
 
 MIN_CASES = 50
 """With fewer held-out cases, what they chose would be mostly noise."""
+MIN_TO_LEARN = 200
+"""For the signals' weights and the re-scorer."""
+MIN_FOR_WARM_START = 3 * MIN_COMPARED
+"""It has little to choose, so with fewer it is better judged."""
 _MOST_JUDGES = 1000
 
 
@@ -26,7 +30,7 @@ class HeldOut:
     examples: Validation
     """The signals and the re-scorer learn from these. It has no cases where too few were held out."""
     periods: Sequence[Period]
-    """For `next-period`, they learn from these too."""
+    """For `next-period`, they learn from these too. In a small shop, the signals learn from these alone."""
     checks: Validation
     """These choose the checkpoint, and whether the signals and the re-scorer stay."""
     judges: Validation
@@ -45,14 +49,16 @@ class HeldOut:
         validation = Validation(
             dataset.catalogue_after(held.train), judges, held.exclude_seen, settings.beam, past
         )
-        enough = len(held.cases) >= 4 * MIN_CASES
+        enough = len(held.cases) >= MIN_TO_LEARN
         checks = choosers[: min(most_checks, len(choosers) // 2 if enough else len(choosers))]
         examples = choosers[len(checks) :] if enough else []
         periods = (
             earlier_periods(dataset, held.train, settings.period_days, rng)
-            if by_periods and examples and settings.live_signals
+            if by_periods and settings.live_signals
             else []
         )
+        if not examples and sum(len(period.cases) for period in periods) < MIN_TO_LEARN:
+            periods = []
         return cls(
             held, replace(validation, cases=examples), periods, replace(validation, cases=checks), validation
         )
@@ -60,8 +66,7 @@ class HeldOut:
 
 def _split(cases: Sequence[Case], most_judges: int, warm: bool) -> tuple[list[Case], list[Case]]:
     """Those who judge the model, and those who choose its checkpoint and its signals."""
-    # A warm start has little to choose, so it is better judged.
-    if len(cases) < (3 * MIN_COMPARED if warm else MIN_CASES):
+    if len(cases) < (MIN_FOR_WARM_START if warm else MIN_CASES):
         return list(cases), []
     count = min(len(cases) // 3, _MOST_JUDGES, most_judges)
     # From the end, so that the number of judges has no bearing on who chooses the checkpoint.

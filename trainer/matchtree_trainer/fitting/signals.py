@@ -44,6 +44,8 @@ def fit_signals(
     choices = [None, earlier] if earlier else [None]
     if examples:
         fitted = SignalWeights.of(_fit(examples, rng), activity)
+        if not checks.cases:
+            return fitted
         # In a log of years, what is in fashion at its end says little about those who left long before.
         faded = [replace(fitted, trend_fade_days=days) for days in _TREND_FADE_DAYS]
         fitted = best_of(faded, replace(checks, past=None)) or fitted

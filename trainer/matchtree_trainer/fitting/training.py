@@ -23,9 +23,10 @@ from matchtree_trainer.data.objective import choose_objective
 from matchtree_trainer.data.preparation import prepared
 from matchtree_trainer.data.shards import tag_sample
 from matchtree_trainer.fitting.cooccurrence import count_cooccurrence
+from matchtree_trainer.fitting.held_out import MIN_FOR_WARM_START, MIN_TO_LEARN
 from matchtree_trainer.fitting.search import with_tuned_search
 from matchtree_trainer.fitting.tags import TagFit, fit_tags
-from matchtree_trainer.fitting.tree import MAX_UNJUDGED_STARTS, TreeFit, fit_tree
+from matchtree_trainer.fitting.tree import MAX_UNJUDGED_STARTS, TreeFit, fit_tree, optional_parts
 from matchtree_trainer.fitting.workers import assisted
 from matchtree_trainer.reporting import Reporter
 
@@ -112,9 +113,10 @@ def _train_tree(
             "Trained from nothing: the serving model is of another kind, or has had "
             f"{MAX_UNJUDGED_STARTS} warm starts with too few new users to judge them."
         )
-    if settings.live_signals and not fit.model.signals:
-        reporter.note(
-            "This model uses no trend or repeat signals: they did not help, there were too few "
-            "held-out users to weigh them, or the preset has none."
-        )
+    least = MIN_FOR_WARM_START if fit.facts["warm_start"] else MIN_TO_LEARN
+    held, parts = fit.facts["held_out"], {"live signals": fit.model.signals, "re-scorer": fit.model.rescorer}
+    why = f"That takes {least} held-out users, and it has {held}" if held < least else "No gain was seen"
+    for (name, part), allowed in zip(parts.items(), optional_parts(settings), strict=True):
+        if allowed and not part:
+            reporter.note(f"This model has no {name}. {why}.")
     return fit

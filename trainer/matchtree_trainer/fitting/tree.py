@@ -59,6 +59,13 @@ class TreeFit:
         }
 
 
+def optional_parts(settings: Settings) -> tuple[bool, bool]:
+    """Whether the model may get live signals, and whether a re-scorer. That takes inner products."""
+    default = settings.scorer == "sequence"
+    live = settings.live_signals and (default or settings.preset != "paper")
+    return live, live and default and settings.rescorer
+
+
 def fit_tree(
     dataset: Dataset, settings: Settings, start: TreeModel | None = None, progress: Progress = lambda *_: None
 ) -> TreeFit:
@@ -78,14 +85,14 @@ def fit_tree(
     if unjudged_starts > MAX_UNJUDGED_STARTS:
         return fit_tree(dataset, settings, None, progress)
 
-    live = settings.live_signals and not (settings.preset == "paper" and settings.scorer != "sequence")
-    rescored, train = live and settings.rescorer and learner.rescored, held.holdout.train
+    (live, rescored), train = optional_parts(settings), held.holdout.train
     run = Run(learner, train, held.checks, progress)
-    run.all_rounds(warm, held.periods[-1].known if held.periods and rescored and not warm else None)
+    from_periods = rescored and held.periods and held.examples.cases and not warm
+    run.all_rounds(warm, held.periods[-1].known if from_periods else None)
     model = run.model()
     signals = start.signals if start and warm and live else None
     network = inherited_network(start, model) if start and warm and rescored else None
-    if live and held.examples.cases:
+    if live and (held.examples.cases or (held.periods and not signals)):
         progress("Weighing live signals", 0)
         signals = parallel.from_rank_0(partial(fit_signals, model, held, settings, signals))
     before_refit = with_signals(model, signals, held.judges.catalogue.activity)
@@ -110,6 +117,7 @@ def fit_tree(
         "warm_start": warm,
         "live_signals": signals is not None,
         "rescorer": network is not None,
+        "held_out": len(held.holdout.cases),
         "curve": run.curve,
     }
     probes = dataset.histories(dataset.timeline, rng.permutation(len(dataset.user_ids))[:_PROBES])

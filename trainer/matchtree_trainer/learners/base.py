@@ -2,7 +2,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -67,8 +67,6 @@ class Learner(ABC, Generic[Batch]):
     """One scorer's weights and optimiser. `fitting/rounds.py` drives it, and checkpoints it by deepcopy."""
 
     plan: Plan
-    rescored: ClassVar[bool] = False
-    """Whether its scorer may get a re-scorer. That takes inner products, and two rounds."""
 
     def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
         self.dataset, self.settings, self.rng = dataset, settings, rng

@@ -37,6 +37,7 @@ class ItemTable:
         self._projection = RowTable(torch.zeros(texts.shape[1], width + 1, device=device))
         self._titles = self._tokens.bags(content, ["title"])
         self._others = self._tokens.bags(content, [name for name in FIELD_WEIGHTS if name != "title"])
+        self._popularity = np.log1p(uses)
         self._titled = np.diff(self._titles.indptr) > 0
         described = self._titled | (np.diff(self._others.indptr) > 0)
         self._dropout = described * _ID_DROPOUT * _HALVING_USES / (_HALVING_USES + uses)
@@ -91,6 +92,9 @@ class ItemTable:
             vectors[earlier >= 0] = content.vectors[earlier[earlier >= 0]]
             self._projection.weights.copy_(torch.tensor(content.vectors[len(content.tokens.idf) :]))
         self._shared.weights.copy_(torch.from_numpy(vectors))
+        # The trend term takes it that a score holds its item's popularity, which a short run cannot learn.
+        popularity = self._popularity - self._popularity[known].sum() / max(len(known), 1)
+        self._own.weights[:, -1] += torch.from_numpy(popularity).to(self._own.weights)
         own = rows[sources[known]] - self._content_rows()[known]
         self._own.weights[known] = torch.from_numpy(own).to(self._own.weights)
         return True

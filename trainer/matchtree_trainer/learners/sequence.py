@@ -43,8 +43,6 @@ _CONTEXT_RATE = 10
 
 
 class SequenceLearner(Learner[Packed]):
-    rescored = True
-
     def __init__(self, dataset: Dataset, settings: Settings, rng: np.random.Generator) -> None:
         super().__init__(dataset, settings, rng)
         self.plan = Plan(

@@ -1,7 +1,7 @@
 """The spellings that are one slip of the finger away from a word."""
 
 from functools import cache
-from string import ascii_lowercase, digits
+from string import ascii_lowercase
 
 from matchtree_core.models.text.words import is_unspaced, words_of
 
@@ -27,6 +27,6 @@ def one_edit_away(word: str) -> list[str]:
 @cache
 def _alphabet(block: int) -> str:
     if not block:
-        return ascii_lowercase + digits
+        return ascii_lowercase
     characters = map(chr, range(block * _BLOCK, (block + 1) * _BLOCK))
     return "".join(each for each in characters if words_of(each) == [each])

@@ -12,17 +12,22 @@ _LONGEST_WORD = 40
 _MARKS = "".join(filter(lambda each: unicodedata.category(each)[0] == "M", map(chr, range(0x300, 0x3100))))
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul, whose words are not set apart by spaces.
 _UNSPACED = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7af"
-_RUNS = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_MARKS}])+)")
-_ASCII_WORDS = re.compile("[a-z0-9]+")
+_RUNS = re.compile(rf"([{_UNSPACED}]+)|(\d+|(?:[^\W\d_{_UNSPACED}]|[{_MARKS}])+)")
+_ASCII_WORDS = re.compile("[a-z]+|[0-9]+")
 _ACCENTS = re.compile("[\u0300-\u036f]")
+_STROKES = str.maketrans("łøđ", "lod")
+"""Unicode does not count these as accents."""
 
 
 def words_of(text: str) -> list[str]:
-    """Each once, in order, without case or accents. Text with no spaces gives its characters and pairs."""
+    """Each once, in order, without case or accents. Text with no spaces gives its characters and pairs.
+
+    Digits part from letters, so that "500ml" reads as "500 ml".
+    """
     if text.isascii():
         words = _ASCII_WORDS.findall(text.lower())
     else:
-        plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+        plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold()).translate(_STROKES)
         words = []
         for unspaced, word in _RUNS.findall(unicodedata.normalize("NFC", plain)):
             words += [word] if word else [*map(add, unspaced, unspaced[1:]), *unspaced]

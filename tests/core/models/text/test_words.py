@@ -10,7 +10,8 @@ from tests.support.strategies import quickly
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("Red MUG, red mug (350ml)", ["red", "mug", "350ml"]),
+        ("Red MUG, red mug (350ml)", ["red", "mug", "350", "ml"]),
+        ("Łódź iPhone15壳", ["lodz", "iphone", "15", "壳"]),
         ("Crème brûlée L'Oréal", ["creme", "brulee", "l", "oreal"]),
         ("Straße \uff21\uff22", ["strasse", "ab"]),
         ("किताब हिन्दी", ["किताब", "हिन्दी"]),
