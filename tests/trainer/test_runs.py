@@ -94,7 +94,7 @@ def test_a_warm_start_keeps_the_serving_flags_and_notes_say_what_was_not_used(se
     assert (manifest.settings["objective"], manifest.metrics["tree"]["warm_start"]) == ("next-period", True)
     printed = capsys.readouterr().out
     assert "No event has the type 'purchse'" in printed
-    assert "no trend or repeat signals" in printed
+    assert "no live signals. That takes 200" in printed
 
 
 def test_training_reads_a_bounded_window(settings):

@@ -47,7 +47,7 @@ class _OverlaidFacet(Facet):
 
     def _commonness(self, names: Ints) -> Ints:
         """A name that came after the base goes last, since nothing that is summed over the shop has it."""
-        return np.where(names < len(self.base.names), super()._commonness(names), len(self.rows) + 1)
+        return np.where(names < len(self.base.members), super()._commonness(names), len(self.rows) + 1)
 
 
 @dataclass(frozen=True)
