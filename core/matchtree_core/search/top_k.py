@@ -89,11 +89,15 @@ def with_loose_leaves(found: Found, scoring: Scoring, eligibility: Eligibility, 
 
 
 def _search(scoring: Scoring, eligibility: Eligibility, beam: int, k: int, trace: list[Ints] | None) -> Found:
-    boosts, found = scoring.boosts, None
+    boosts = scoring.boosts
     if scoring.ranking:
         return ordered.search(scoring.ranking, scoring.total, boosts.largest if boosts else 0, eligibility, k)
     beam = round(beam * boosts.widening) if boosts else beam
-    if scoring.compiled:
+    while scoring.compiled:
         widths = plain.beam_widths(eligibility, beam, scoring.taper)
-        found = scoring.compiled.best(eligibility, widths, k, trace, boosts.by_slot if boosts else None)
-    return found or plain.search(scoring.total, eligibility, beam, trace, scoring.taper)
+        if found := scoring.compiled.best(eligibility, widths, k, trace, boosts.by_slot if boosts else None):
+            return found
+        if beam >= k:
+            break
+        beam *= 2  # A measured beam is narrower than the list, and may meet nodes with few items.
+    return plain.search(scoring.total, eligibility, beam, trace, scoring.taper)
