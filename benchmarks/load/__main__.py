@@ -1,6 +1,6 @@
 """`/v1/candidates` under load, on one worker with default settings, beside a bare route. Then its memory.
 
-python -m benchmarks.load [--items 1000000] [--rescorer]
+python -m benchmarks.load [--items 1000000] [--untrained] [--rescorer]
 """
 
 import argparse
@@ -13,14 +13,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.load import processes, shop
+from benchmarks.load import processes, shop, trained
 from benchmarks.load.traffic import load
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.settings import Settings
 from tests.support.redis_server import RedisServer, free_port
 from tests.support.servers import client_of, environment, running, started, wait_for
 
-ROUNDS, SECONDS, SWAPS = 3, 5, 3
+ROUNDS, SECONDS, SWAPS = 5, 5, 6
 PATIENCE_S = 900
 
 
@@ -40,7 +40,8 @@ def swap(http, registry, version):
     time.sleep(1)
     began = time.monotonic()
     registry.activate(version)
-    while http.get("/v1/models").json()["active"] != version:
+    # Not /v1/models: that reads every manifest, which would count against the swap.
+    while http.get("/v1/candidates?user_id=0&k=1").json()["model_version"] != version:
         time.sleep(0.5)
     return began, time.monotonic()
 
@@ -75,7 +76,8 @@ def under_load(settings, http, versions):
             (due, seconds), (began, ended) = np.hstack(runs), swapping.result()
             during.append(seconds[(began <= due) & (due <= ended)])
             durations.append(ended - began)
-    print(f"The same, only while swapping ({np.mean(durations):.1f} s each):", latencies(np.hstack(during)))
+    print(f"While swapping to a version that needs a snapshot ({durations[0]:.1f} s):", latencies(during[0]))
+    print(f"And to one that it has ({np.mean(durations[1:]):.1f} s each):", latencies(np.hstack(during[1:])))
     print(f"A virtual machine's host took {psutil.cpu_times_percent().steal:.0f}% of the CPU time meanwhile")
 
 
@@ -90,13 +92,19 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--items", type=int, default=1_000_000)
     parser.add_argument("--rescorer", action="store_true", help="give the model one")
+    parser.add_argument("--untrained", action="store_true", help="generated vectors, at the default beam")
+    parser.add_argument(
+        "--folder", type=Path, default=Path("benchmarks/runs/speed"), help="of trained models"
+    )
     arguments, rng = parser.parse_args(), np.random.default_rng(0)
-    model = shop.model(arguments.items, rng)
-    model = shop.with_rescorer(model, rng) if arguments.rescorer else model
-    print(f"The float32 item vectors take {model.scorer.item_vectors.nbytes / 1e6:,.0f} MB")
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder, "redis")) as redis:
         settings = Settings(redis_url=redis.url, data_dir=Path(folder, "data"))
-        shop.fill(settings, model.scorer.tree, rng)
+        if arguments.untrained:
+            shop.fill(settings, (model := shop.model(arguments.items, rng)).scorer.tree, rng)
+        else:
+            model = trained.filled(settings, arguments.items, arguments.folder)
+            print(f"The model's measured beam is {model.beam}")
+        model = shop.with_rescorer(model, rng) if arguments.rescorer else model
         versions = [shop.publish(settings, model) for _ in range(2)]
         del model
         Registry(settings).activate(versions[0])

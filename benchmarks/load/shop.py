@@ -102,6 +102,10 @@ def fill(settings, tree, rng, tagged=()):
         for user in range(USERS)
         for step, item in enumerate(rng.integers(tree.item_count, size=EVENTS_A_USER))
     ]
+    store(settings, items, events)
+
+
+def store(settings, items, events):
     for start in range(0, max(len(items), len(events)), MAX_BATCH):
         store_rows(settings, events[start : start + MAX_BATCH], items[start : start + MAX_BATCH])
         if start % (10 * MAX_BATCH) == 0:
