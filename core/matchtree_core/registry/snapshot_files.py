@@ -16,6 +16,7 @@ from matchtree_core.schema.settings.storage import StorageSettings
 from matchtree_core.storage.blobs.bucket import Bucket
 from matchtree_core.storage.blobs.folder import data_folder
 from matchtree_core.storage.blobs.records import read_record, with_checksum
+from matchtree_core.threads import sha256_of
 
 FORMAT = 1
 _ARRAYS, _RECORD = "arrays.bin", "snapshot.json"
@@ -65,7 +66,7 @@ class SnapshotFiles:
             file = self._folder.open(f"versions/{record.name}/{_ARRAYS}")
         try:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                if hashlib.sha256(content).hexdigest() != record.arrays_sha256:
+                if sha256_of(content) != record.arrays_sha256:
                     raise ValueError("its arrays fail their checksum")
         except ValueError:
             file.close()

@@ -30,6 +30,7 @@ from matchtree_core.schema.settings.storage import StorageSettings
 from matchtree_core.storage.blobs.bucket import Bucket
 from matchtree_core.storage.blobs.folder import data_folder
 from matchtree_core.storage.blobs.records import read_record, reason, with_checksum
+from matchtree_core.threads import sha256_of
 
 _VERSION = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _EARLIER_KEPT = 50
@@ -214,7 +215,7 @@ class Registry:
                 content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
         except (FileNotFoundError, ValueError) as error:
             raise DamagedModelError(f"{damaged} is missing or empty.") from error
-        if hashlib.sha256(content).hexdigest() != manifest.files.get(name):
+        if sha256_of(content) != manifest.files.get(name):
             if isinstance(self._folder, Bucket):  # The fault may be the copy's.
                 ModelCache(self._folder, self._cache).discard(manifest.version, name)
             raise DamagedModelError(f"{damaged} fails its checksum.")
