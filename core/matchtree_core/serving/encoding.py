@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from matchtree_core.models.arrays import Ints
+from matchtree_core.models.arrays import Ints, best
 from matchtree_core.schema.fields import MAX_MAP_KEYS, now_ms
 from matchtree_core.schema.queries import (
     NewQuery,
@@ -27,8 +27,10 @@ from matchtree_core.serving.text_search import match, query_vector
 Explanations = list[dict[str, float]]
 
 COSINE_TEMPERATURE = 0.1
-_TOGETHER_TEMPERATURE = 20.0
-"""So the counts of orders weigh twenty times what the model does."""
+_TOGETHER_TEMPERATURE = 10.0
+"""So the counts of orders weigh ten times what the model does."""
+_LIKENESS, _MOST_LIKENED = 0.6, 400
+"""Of the items that share orders, those of one series are likelier to go on doing so."""
 _WORDS_OVER_POPULARITY = 100
 """Where popularity stands in for the cosine, even a word of a description must outweigh it."""
 
@@ -116,6 +118,9 @@ def _together(request: Request, indexes: Indexes) -> Encoded:
     if index and (inputs := index.inputs(order, given, request.context)):
         scoring = index.searchable.scoring(inputs, request.query.weights)
         encoded = Encoded("together", index.filters, scoring, "model")
+        strongest, scores = best(counted.scores, _MOST_LIKENED), counted.scores.copy()
+        scores[strongest] += _LIKENESS * index.likeness(given, counted.items[strongest])
+        counted = Found(counted.items, scores)
     elif len(counted.items):
         encoded = _ranked("together", indexes, "popularity", indexes.popular.popular)
     else:

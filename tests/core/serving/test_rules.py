@@ -32,7 +32,7 @@ from tests.support.strategies import generators, quickly, uneven_tree
 PLACEMENTS = [
     (Query, {}, 1),
     (SimilarQuery, {"item_id": ["i0", "i1"]}, 0.1),
-    (TogetherQuery, {"item_id": "i0"}, 20),
+    (TogetherQuery, {"item_id": "i0"}, 10),
     (TrendingQuery, {}, 1),
     (NewQuery, {}, 1),
 ]

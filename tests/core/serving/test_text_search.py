@@ -52,6 +52,12 @@ def test_chinese_words_match_in_any_order():
     assert row["item_id"] == "蓝色茶杯" and row["score"] > 99
 
 
+def test_titles_are_alike_by_their_rare_words():
+    titles = Catalogue().with_items(ITEMS).titles
+    itself, by_red, by_mug, by_nothing = titles.cosines(np.array([0]), np.array([0, 1, 3, 2]))
+    assert itself == pytest.approx(1) and 1 > by_mug > by_red > by_nothing == 0
+
+
 def test_notes_say_what_became_of_the_words(shop):
     assert shop.run(SearchQuery(q="ketle", k=1)).notes == [
         "No item holds 'ketle', so 'kettle' was taken for it."

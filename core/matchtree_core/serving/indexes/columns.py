@@ -75,6 +75,15 @@ class Facet:
         width = int(np.clip(self.rows.lengths.max(initial=1), 1, _SPECIFIC_CATEGORIES))
         return self._rarest_first(self.rows).table(width)
 
+    def cosines(self, given: Ints, items: Ints) -> Floats:
+        """(M,) each item's mean TF-IDF cosine with the `given` ones."""
+        rows = self.rows.take(np.concatenate([given, items]))
+        weights, owners = self.idf[rows.values], rows.owners
+        weights = weights / np.sqrt(np.bincount(owners, weights**2))[owners].clip(1e-9)
+        names, own = np.unique_inverse(rows.values).inverse_indices, owners < len(given)
+        asked = np.bincount(names, weights * own) / len(given)
+        return np.bincount(owners, weights * asked[names], len(rows))[len(given) :].astype(np.float32)
+
     def _rarest_first(self, rows: Ragged) -> Ragged:
         keys = rows.owners * (len(self.rows) + 2) + self._commonness(rows.values)
         return Ragged(rows.offsets, rows.values[keys.argsort(kind="stable")])

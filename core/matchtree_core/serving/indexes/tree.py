@@ -106,6 +106,14 @@ class TreeIndex:
             return None
         return self.cosines(unit(self.searchable.vectors_of(items)).mean(axis=0))
 
+    def likeness(self, given: Ints, items: Ints) -> Floats:
+        """(M,) from 0 to 2: each item's mean cosine with the `given` ones by vector, plus that by title."""
+        vectors = unit(self.searchable.vectors_of(items)) @ unit(self.searchable.vectors_of(given)).mean(
+            axis=0
+        )
+        likeness: Floats = vectors.clip(0) + self.catalogue.titles.cosines(given, items)
+        return likeness
+
     def cosines(self, query: Floats) -> Scoring:
         scorer = self.model.scorer
         cosines = self.model.directions.cosines(scorer, query)
