@@ -52,10 +52,13 @@ def felt(settings, http, count):
         "price": ("range=price:500..", {"numbers": {"price": 999}}),
         "new item": ("category=fresh", {"categories": ["fresh", "category1"]}),
     }
+    changed = set()
     for name, (query, change) in changes.items():
         seconds, _ = [], listed(query)
         for _ in range(REPEATS):
-            item = int(listed("")[REPEATS + len(seconds)]) if name != "new item" else count + time.time_ns()
+            item = count + time.time_ns()
+            if name != "new item":
+                changed.add(item := next(each for each in map(int, listed("")) if each not in changed))
             row = shop.posted(item) | change
             was, began = row["item_id"] in listed(query), time.monotonic()
             store_rows(settings, items=[row])

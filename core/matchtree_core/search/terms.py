@@ -7,7 +7,7 @@ from copy import copy
 import numpy as np
 import torch
 
-from matchtree_core.models.arrays import Floats, Ints, distinct, is_among
+from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, distinct, is_among
 from matchtree_core.models.mapped import patched
 from matchtree_core.models.signals.activity import Activity
 from matchtree_core.models.signals.rates import SignalWeights
@@ -65,7 +65,7 @@ class Signals:
         self.category_shares = category_shares(categories[-1])
         self._by_category = activity.by_category(categories[-1])
         self.features = activity.features(categories[-1], self._by_category)
-        self.usage = usage
+        self._changed, self._changed_features, self.usage = NO_INDICES, self.features[:0], usage
         pieces = torch.split(torch.from_numpy(self.features), _ITEMS_AT_ONCE)
         now = torch.cat([weights.rates.trend(piece) for piece in pieces]).numpy()
         # A node's trend is the rise in its items' summed rate, so the beam follows even one item's burst.
@@ -76,20 +76,27 @@ class Signals:
         self.slot_trend = tree.by_slot(self.trend)
         self.slot_categories = _by_slot(tree, categories) if self.category_weights.any() else NO_CATEGORIES
 
+    def features_of(self, items: Ints) -> Floats:
+        """(M, F)"""
+        features, changed = self.features.take(items, axis=0, mode="clip"), is_among(items, self._changed)
+        features[changed] = self._changed_features[self._changed.searchsorted(items[changed])]
+        return features
+
     def changed(
-        self, tree: Tree, usage: Floats, activity: Activity, categories: Ints, items: Ints
+        self, tree: Tree, usage: Floats, activity: Activity, categories: Ints, described: Ints
     ) -> "Signals":
-        """Where only `items` differ, with any loose leaves among them, at a cost that follows their number.
+        """Where only the `described` items and the changed activity differ, at a cost that follows those.
 
         The categories' popularity and the inner nodes' categories stay as they were.
         """
-        later, size, own = copy(self), tree.item_count, categories[items]
+        later, size, own = copy(self), tree.item_count, categories[described]
+        items = distinct(np.concatenate([activity.changed, described]))
         later._made_from, later.usage = (tree, activity, categories), usage
         later.categories = [*self.categories[:-1], categories]
         later.category_count = max(self.category_count, int(own.max(initial=-1)) + 1)
-        later.category_shares = patched(self.category_shares, items, category_shares(own), size)
-        features = activity.of_items(items).features(own, self._by_category)
-        later.features = patched(self.features, items, features, size)
+        later.category_shares = patched(self.category_shares, described, category_shares(own), size)
+        features = activity.of_items(items).features(categories[items], self._by_category)
+        later._changed, later._changed_features = items, features  # Patched in, they would cost a page each.
         now = self.weights.rates.trend(torch.from_numpy(features)).numpy()
         trends = [(items, now - self.scale * usage[items] - self._mean_rise)]
         placed = items < size - len(tree.loose)
@@ -103,9 +110,8 @@ class Signals:
         later.slot_trend = patched(self.slot_trend, slots, values, sum(tree.sizes))
         if len(self.slot_categories):
             rows = _padded(own, self.slot_categories.shape[1])
-            later.slot_categories = patched(
-                self.slot_categories, tree.slots[-1][items], rows, sum(tree.sizes)
-            )
+            slots = tree.slots[-1][described]
+            later.slot_categories = patched(self.slot_categories, slots, rows, sum(tree.sizes))
         return later
 
     def fits(self, tree: Tree, activity: Activity, categories: Ints) -> bool:
@@ -137,7 +143,7 @@ class UserTerms:
         signals, (items, features) = self.signals, self._stats.by_item()
         scores = score(signals.leaf_level, items) - signals.usage[items]
         category = self._category(signals.leaf_level, items)
-        inputs = features, signals.features[items], category[:, None], scores[:, None] - scores.mean()
+        inputs = features, signals.features_of(items), category[:, None], scores[:, None] - scores.mean()
         return Found(items, signals.weights.repeat_lift(np.concatenate(inputs, axis=1)) * self._repeat_weight)
 
     def parts(self, items: Ints) -> dict[str, Floats]:

@@ -145,6 +145,7 @@ def test_what_steers_the_beam_is_as_if_computed_afresh(files, rng):
     slots = len(theirs.slot_trend)
     shift = ours.slot_trend[:slots] - theirs.slot_trend
     assert np.ptp(shift) < 1e-4
+    assert np.allclose(ours.features_of(np.arange(placed)), theirs.features, atol=1e-5)
     assert np.array_equal(ours.slot_trend, tree.by_slot(ours.trend))
     assert np.array_equal(ours.slot_categories[:slots], theirs.slot_categories)
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, Mask, is_among
 from matchtree_core.models.history import History
+from matchtree_core.models.signals.activity import ITEM_FEATURES
 from matchtree_core.models.signals.user_stats import OWN_FEATURES, UserStats
 from matchtree_core.search.eligibility import Eligibility
 from matchtree_core.search.plain import beam_widths
 from matchtree_core.search.searchable import Searchable, UserInputs
 
-_NO_FEATURES = np.empty((0, OWN_FEATURES), np.float32)
+_NO_FEATURES = np.empty((0, OWN_FEATURES + ITEM_FEATURES), np.float32)
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,11 @@ class Row:
         cls, model: Searchable, place: int, user: UserInputs, eligibility: Eligibility, beam: int, k: int
     ) -> Self:
         history, stats, may_repeat = user
-        own = stats.by_item() if model.signals and may_repeat else (NO_INDICES, _NO_FEATURES)
-        return cls(place, k, beam, model.scorer.taper, history, stats, eligibility, *own)
+        items, features = NO_INDICES, _NO_FEATURES
+        if model.signals and may_repeat:
+            items, habits = stats.by_item()
+            features = np.hstack([habits, model.signals.features_of(items)])
+        return cls(place, k, beam, model.scorer.taper, history, stats, eligibility, items, features)
 
     @cached_property
     def widths(self) -> list[int]:

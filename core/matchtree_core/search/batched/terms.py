@@ -9,7 +9,7 @@ from torch import Tensor
 from matchtree_core.models.arrays import Floats
 from matchtree_core.models.device import mirrored, padded
 from matchtree_core.models.signals.rates import Rates
-from matchtree_core.models.signals.user_stats import UserStats
+from matchtree_core.models.signals.user_stats import OWN_FEATURES, UserStats
 from matchtree_core.schema.records import DAY_MS
 from matchtree_core.search.terms import Signals
 
@@ -38,16 +38,12 @@ class BatchTerms:
         return totals if self._affinities is None else totals + self._category(level, nodes)
 
     def lifts(self, own_items: Tensor, present: Tensor, scores: Tensor, features: Sequence[Floats]) -> Tensor:
-        """The repeat term (B, M) of each user's own items, from their scores and `UserStats.by_item`."""
+        """The repeat term (B, M) of each user's own items, from their scores and `Row.own_features`."""
         signals, device = self._signals, self._device
         centred = (scores - mirrored(signals.usage, device).take(own_items)) * present
         centred = centred - centred.sum(dim=1, keepdim=True) / present.sum(dim=1, keepdim=True).clamp(min=1)
-        inputs = (
-            padded(features, 0, device),
-            mirrored(signals.features, device)[own_items],
-            self._category(signals.leaf_level, own_items),
-            centred,
-        )
+        habits, items = torch.tensor_split(padded(features, 0, device), [OWN_FEATURES], dim=2)
+        inputs = habits, items, self._category(signals.leaf_level, own_items), centred
         return self._rates.repeat_lift(*(each.flatten(0, 1) for each in inputs)).view_as(scores)
 
     def _category(self, level: int, nodes: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from matchtree_core.models.arrays import Floats, Ints, distinct, unit
+from matchtree_core.models.arrays import Floats, Ints, unit
 from matchtree_core.models.history import Context, History, context_table
 from matchtree_core.models.mapped import extended
 from matchtree_core.models.signals.user_stats import UserStats
@@ -73,8 +73,7 @@ class TreeIndex:
         tree, activity, specific = searchable.tree, catalogue.activity, catalogue.categories.specific
         if signals and (stored := base.searchable.signals) and not signals.fits(tree, activity, specific):
             usage = extended(stored.usage, item_map.usage(stored.weights.usage, len(stored.usage)))
-            items = distinct(np.concatenate([activity.changed, catalogue.described]))
-            signals = stored.changed(tree, usage, activity, specific, items)
+            signals = stored.changed(tree, usage, activity, specific, catalogue.described)
         filters = FilterCache.of(tree, catalogue, self.filters)
         return TreeIndex(model, catalogue, item_map, replace(searchable, signals=signals), filters, base)
 
