@@ -93,11 +93,12 @@ def _search(scoring: Scoring, eligibility: Eligibility, beam: int, k: int, trace
     if scoring.ranking:
         return ordered.search(scoring.ranking, scoring.total, boosts.largest if boosts else 0, eligibility, k)
     beam = round(beam * boosts.widening) if boosts else beam
+    widened = beam
     while scoring.compiled:
-        widths = plain.beam_widths(eligibility, beam, scoring.taper)
+        widths = plain.beam_widths(eligibility, widened, scoring.taper)
         if found := scoring.compiled.best(eligibility, widths, k, trace, boosts.by_slot if boosts else None):
             return found
-        if beam >= k:
+        if widened >= k:
             break
-        beam *= 2  # A measured beam is narrower than the list, and may meet nodes with few items.
+        widened *= 2  # A measured beam is narrower than the list, and may meet nodes with few items.
     return plain.search(scoring.total, eligibility, beam, trace, scoring.taper)

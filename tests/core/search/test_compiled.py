@@ -13,6 +13,7 @@ from matchtree_core.models.tree import Tree
 from matchtree_core.schema.queries import Query
 from matchtree_core.search.compiled import kernel
 from matchtree_core.search.compiled.search import CompiledSearch
+from matchtree_core.search.top_k import top_k
 from matchtree_core.serving.trace import Trace
 from matchtree_service.warm_up import warm_up
 from tests.support.models import user_of
@@ -33,6 +34,15 @@ def test_a_beam_that_prunes_nothing_gives_the_plain_list(rng, signals):
         for _ in range(6):
             asked = random_query(rng, pipeline.indexes.catalogue.items.ids)
             assert_same_list(pipeline.run(*asked), run_plainly(pipeline, *asked))
+
+
+def test_a_beam_that_runs_short_is_widened_within_the_compiled_search():
+    rng = np.random.default_rng(0)
+    pipeline = random_shop(rng, "sequence", Tree.balanced(rng.permutation(3000), 6), "cpu")
+    index = pipeline.indexes.tree
+    request = pipeline.look_up(Query(), user_of("i1"))
+    scoring = index.searchable.scoring(request.inputs_for(index))
+    assert len(top_k(scoring, index.filters.eligibility(request.filters), 5, 200).items) == 200
 
 
 def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(monkeypatch):
