@@ -61,6 +61,8 @@ def served(task, flags):
             wait_for(lambda: http.get("/v1/models").json()["active"])
             post(http, task.later_items, task.later_events)
             time.sleep(5)  # for the server to take those in
+            if last := [item["item_id"] for item in task.later_items[-1:]]:  # A text encoder takes longer.
+                wait_for(lambda: http.post(task.route, json={"allow": last}).json()["items"])
             for body in task.bodies:
                 reply = http.post(task.route, json=body | {"k": K}).raise_for_status()
                 seconds.append(reply.elapsed.total_seconds())
