@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -69,11 +70,13 @@ def time_in_turns(curves, users, rounds, rng):
 
 
 def fastest(curves, overlap):
-    """The least time at this overlap, on the line between two settings, and the higher one's name."""
-    reached = [
-        (np.interp(overlap, [each.overlap for each in points], [each.ms for each in points]), enough.setting)
+    """The least time for this overlap or more: of a setting, or on the line from the one before it."""
+    reached = [(each.ms, each.setting) for points in curves for each in points if each.overlap >= overlap]
+    reached += [
+        (np.interp(overlap, [low.overlap, high.overlap], [low.ms, high.ms]), high.setting)
         for points in curves
-        if (enough := next((each for each in points if each.overlap >= overlap), None))
+        for low, high in pairwise(points)
+        if low.overlap < overlap <= high.overlap
     ]
     return min(reached, default=(np.inf, "never reaches it"))
 
