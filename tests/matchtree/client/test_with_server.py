@@ -163,7 +163,8 @@ def test_scenarios_over_plain_http(deployment):
     listed = http.post("/v1/candidates", json=lifted).json()["items"]
     tried = http.post("/console/try", json={"path": "/v1/candidates", "body": lifted}).json()["list"]
     assert [each["item_id"] for each in tried["items"]] == [each["item_id"] for each in listed]
-    assert len(listed) == 4
+    notes = http.post("/v1/candidates", json=lifted | {"explain": True}).json()["notes"]
+    assert (len(listed), notes) == (4, ["The scenario 'home' gave k, category, exclude."])
 
 
 def test_the_ab_report_has_a_row_for_a_scenario(deployment, client):

@@ -117,9 +117,10 @@ def test_a_burst_rises_without_retraining_and_fades(grocer):
 
 def test_a_staple_is_offered_again_and_the_parts_add_up(grocer):
     today = grocer.indexes.catalogue.activity.today
-    days = [(today - back) * DAY_MS for back in (20, 20, 11, 11, 3, 3)]
-    user = replace(user_of("100", "4", "100", "5", "100", "7"), times=days)
-    answer = grocer.run(Query(k=10, exclude_seen=False, explain=True), user)
+    # The last basket lacks the staple so far: no basket holds an item twice.
+    days = [(today - back) * DAY_MS for back in (20, 20, 11, 11, 7, 7, 3)]
+    user = replace(user_of("100", "4", "100", "5", "100", "6", "7"), times=days)
+    answer = grocer.run(Query(k=5, exclude_seen=False, explain=True), user)
     [(_, found, explanations)] = answer.sections
     parts_of = dict(zip(ids_in(answer), explanations, strict=True))
     assert parts_of["100"]["repeat"] > 1

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from matchtree_core.models.tree import Tree
+from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.settings import Settings
 from matchtree_trainer.learners import paper_learner
 from matchtree_trainer.learners.examples import Examples
@@ -64,14 +65,14 @@ def test_target_weights_decide_what_is_recommended(preset):
 
 @pytest.mark.parametrize("preset", ["best", "paper"])
 def test_a_step_changes_only_the_rows_that_it_used(preset):
-    dataset = dataset_of([("user", item, "view") for item in "abc"], shelves())
+    dataset = dataset_of([("user", item, "view") for item in "abc"], [ItemRecord(str(n)) for n in range(100)])
     learner = paper_learner(
         dataset, Settings(scorer="hierarchical-softmax", preset=preset, epochs=1), np.random.default_rng(0)
     )
     learner.use_tree(Tree.balanced(np.arange(dataset.item_count), 2), dataset.timeline)
     before = learner.scorer().arrays["nodes"]
     learner.step(next(learner.batches(dataset.timeline)), 1.0)
-    assert 0 < (learner.scorer().arrays["nodes"] != before).any(axis=1).mean() < 0.6
+    assert 0 < (learner.scorer().arrays["nodes"] != before).any(axis=1).mean() < 0.5
 
 
 def test_another_preset_starts_cold_and_branching_is_honoured():
