@@ -16,16 +16,15 @@ for number in (signal.SIGHUP, signal.SIGINT):
         signal.signal(number, lambda *_: None)
 
 # The files in each of these share a trained server or trained models.
-SHARING_FOLDERS = ("tests/service/", "tests/trainer/learners/")
+SHARING_FOLDERS = ("tests/slow/console/", "tests/service/", "tests/trainer/learners/")
 # These start first, so that no worker is left alone with one of them at the end.
 LONG_GROUPS = (
     "tests/slow/test_torchrun.py",
-    "tests/slow/test_console.py",
+    *SHARING_FOLDERS,
     "tests/slow/test_compose.py",
     "tests/slow/test_s3.py",
     "tests/slow/test_kafka.py",
     "tests/slow/test_examples.py",
-    *SHARING_FOLDERS,
     "tests/core/http/test_limits_drill.py",
     "tests/core/storage/test_drills.py",
     "tests/trainer/fitting/test_tree.py",

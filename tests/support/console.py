@@ -1,13 +1,22 @@
 """What a person does in the console, for a Playwright page."""
 
 import json
+import os
+import subprocess
+from contextlib import contextmanager, redirect_stdout
+from io import StringIO
 from urllib.parse import urlencode
 
+import orjson
 from playwright.sync_api import expect
 
 CARDS = "#candidates .card"
 
 expect.set_options(timeout=30_000)
+SCREENS = {
+    "desktop": {"viewport": {"width": 1280, "height": 900}},
+    "phone": {"viewport": {"width": 390, "height": 740}, "has_touch": True},
+}
 
 
 def give_key(page, key):
@@ -62,3 +71,40 @@ def refresh(page):
         document.dispatchEvent(new Event("visibilitychange"));
     }""")
     expect(page.locator("[aria-busy=true]:visible")).to_have_count(0)
+
+
+@contextmanager
+def opened(browser, screen):
+    """It fails on a script error, a breach of the content security policy, or a page that is too wide."""
+    with browser.new_context(**SCREENS[screen]) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+        page.screen = screen
+        yield page
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert page.locator("body [title]").count() == 0  # Only a mouse could read it.
+    assert faults == []
+
+
+def tile(page, name):
+    return page.locator(".tile:visible", has=page.get_by_text(name, exact=True))
+
+
+def row(page, name):
+    return page.get_by_role("row").filter(has=page.get_by_role("rowheader", name=name, exact=True))
+
+
+def run_calls(page, monkeypatch):
+    """The ids that the curl command gives. The Python must print the same."""
+    curl, python = page.locator("#calls pre").all_inner_texts()
+    monkeypatch.setenv("MATCHTREE_KEY", "read-secret")
+    assert "secret" not in curl + python
+    reply = orjson.loads(
+        subprocess.check_output(f"{curl} -s", shell=True, env=os.environ | {"no_proxy": "*"})
+    )
+    ids = [each.get("item_id") or each["user_id"] for each in reply.get("items") or reply["users"]]
+    with redirect_stdout(StringIO()) as printed:
+        exec(python, {})
+    assert printed.getvalue() == f"{ids}\n"
+    return ids

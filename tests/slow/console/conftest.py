@@ -1,0 +1,76 @@
+"""The console in real Chromium, on a desktop and on a phone, against a server with keys.
+
+The tests share one shop, so each uses users and items of its own.
+"""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+from matchtree.demo_shop import generate_shop
+from matchtree_core.models.version import load_version
+from matchtree_core.registry.model_files import Verdict
+from matchtree_core.registry.versions import Registry
+from matchtree_core.schema.settings import Settings
+from matchtree_trainer.run import train_once
+from tests.support.console import SCREENS, opened
+from tests.support.noisy_shops import noisy_rescorer
+from tests.support.posting import store_rows
+from tests.support.redis_server import RedisServer
+from tests.support.servers import running
+
+
+@pytest.fixture(scope="session")
+def http(tmp_path_factory):
+    """It holds the admin key. `http.versions` are an earlier one, the active one and a refused one.
+
+    `http.rescored` is one more, with a re-scorer, for which this shop has too few users.
+    """
+    folder, shop = tmp_path_factory.mktemp("console"), generate_shop(users=100, large=True)
+    with RedisServer(folder / "redis") as redis:
+        keys = {"read_keys": "read-secret", "write_keys": "write-secret", "admin_keys": "admin-secret"}
+        settings = Settings(redis_url=redis.url, data_dir=folder / "data", epochs=4, **keys)
+        store_rows(settings, shop.events, shop.items)
+        train_once(settings)
+        registry = Registry(settings)
+        first, parts = registry.load(registry.routing().active)
+        same = first.model_dump(include={"watermark", "settings", "metrics"})
+        second = registry.publish(parts, verdicts=first.verdicts, **same)
+        version = load_version(registry, first.version, "cpu")
+        tree = replace(version.tree, rescorer=noisy_rescorer(np.random.default_rng(0), version.tree))
+        told = {"metrics": first.metrics | {"tree": first.metrics["tree"] | {"rescorer": True}}}
+        rescored = registry.publish(
+            replace(version, tree=tree).parts(), verdicts=first.verdicts, **same | told
+        )
+        failed = Verdict(part="tree", passed=False, reason="It is worse than the serving model.")
+        refused = registry.publish(parts, verdicts=[failed], refused=True, **same)
+        registry.activate(second.version)
+        with running(settings, "up", "--no-trainer") as http:
+            http.headers["Authorization"] = "Bearer admin-secret"
+            http.versions = [each.version for each in (first, second, refused)]
+            http.redis, http.settings, http.rescored = redis, settings, rescored.version
+            yield http
+
+
+@pytest.fixture(scope="module")
+def browser(http):
+    """After `http`, which cannot store its rows once Playwright runs this thread's event loop."""
+    chromium = shutil.which("chromium") or pytest.fail("These tests need `chromium` on PATH.")
+    options = {"executable_path": chromium, "args": ["--disable-gpu"]}  # An emulated one is far slower.
+    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
+        yield browser
+
+
+@pytest.fixture(params=SCREENS)
+def page(browser, request):
+    with opened(browser, request.param) as page:
+        yield page
+
+
+@pytest.fixture
+def desktop(browser):
+    with opened(browser, "desktop") as page:
+        yield page

@@ -1,0 +1,58 @@
+"""Activating, rolling back and A/B tests."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.support.console import enter, give_key, press
+from tests.support.servers import wait_for
+
+
+def test_a_release_says_which_test_it_ends_and_what_will_serve(page, http):
+    earlier, active, refused = http.versions
+    dialog, outcome, report = page.get_by_role("dialog"), page.locator("#outcome"), page.locator("#report")
+    enter(page, http, "models")
+    expect(page.locator(".version", has_text=refused)).to_contain_text("worse than the serving model")
+    old, new = (page.locator(".version", has_text=each) for each in (earlier, active))
+    expect(new.get_by_role("img", name=re.compile(r"NDCG@200.* ends at 0\.\d"))).to_be_visible()
+
+    old.locator("summary").click()
+    press(page, "A/B test", old)
+    expect(dialog).not_to_contain_text("This ends")
+    page.get_by_label("Percent of users").fill("30")
+    page.keyboard.press("Enter")
+    give_key(page, "read-secret")
+    expect(dialog).to_contain_text("valid, but it lacks the admin scope")
+    give_key(page, "admin-secret")
+    expect(outcome).to_have_text(f"{earlier} now serves 30% of users, and {active} the rest.")
+    http.put("/v1/scenarios/cart", json={})
+    http.get("/v1/candidates?scenario=cart")
+    wait_for(lambda: http.get("/console/models/report").json()["scenarios"])
+    press(page, "Measure now")
+    expect(report.locator("tbody th")).to_have_text([f"{active}, all lists", f"{active}, cart"])
+
+    press(page, "A/B test", old)
+    expect(dialog).to_contain_text(f"This ends the running A/B test of {earlier}")
+    press(page, "Start")
+    expect(outcome).to_contain_text(f"The A/B test of {earlier} has ended. {earlier} now serves 10%")
+    expect(report).to_contain_text("No list has been served")
+
+    press(page, "Roll back")
+    expect(dialog).to_contain_text(re.compile(f"{earlier} will serve everyone.*ends the running A/B test"))
+    press(page, "Roll back", dialog)
+    expect(outcome).to_have_text(f"The A/B test of {earlier} has ended. {earlier} now serves everyone.")
+    expect(report).to_contain_text(f"{active}, cart")
+    press(page, "Unpin")
+    press(page, "Unpin", dialog)
+    expect(page.locator("#serving")).not_to_contain_text("pinned")
+
+    # At the foot of the screen, where anything that grows above it would push it off.
+    new.get_by_role("button", name="Activate").evaluate("each => each.scrollIntoView({block: 'end'})")
+    press(page, "Activate", new)
+    press(page, "Activate", dialog)
+    expect(outcome).to_have_text(f"{active} now serves everyone.")
+    expect(page.locator("#serving")).to_contain_text(active)
+    expect(report).to_contain_text("Measured at")
+    expect(new.get_by_role("button", name="Active")).to_be_focused()
+    expect(new.get_by_role("button", name="Active")).to_be_in_viewport()
+    wait_for(lambda: http.get("/v1/models").json()["active"] == active)
