@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from matchtree_core.models.arrays import Floats, Ints
-from matchtree_core.models.jit import compiled
+from matchtree_core.models.jit import compiled, prefetch
 from matchtree_core.models.rescorer import Evidence, Neighbours
 from matchtree_core.schema.records import VISIT_GAP_MS
 
@@ -42,6 +42,7 @@ _LONG_HALF_LIFE = 60.0
 _PRIOR_USERS = np.float32(0.5)
 _RAREST_SHARE = np.float32(1e-5)
 _ZERO = np.float32(0)
+_ONE = np.float32(1)
 _TINY = np.float32(1e-12)
 _TINY_SUM = np.float32(1e-9)
 # What `by_repeats` sums for each candidate.
@@ -104,19 +105,17 @@ def features_of(
     first = len(items.indices) - len(scores)
     history = items.trained[:first]
     trained = items.trained[first:]
+    _prefetch_rows(items, evidence, trend, first)
     usual = _ZERO
     for column in range(len(user)):
         usual += evidence.centre[column] * user[column]
+    products = by_vectors(items.vectors, evidence.centre, user, out[:, _VECTORS:])
     for place in range(len(scores)):
-        product = _ZERO
-        for column in range(len(user)):
-            product += items.vectors[first + place, column] * user[column]
         out[place, 0] = scores[place] - scale * usual
-        out[place, 1] = product - usual
+        out[place, 1] = products[place]
         if trained[place] >= 0:
             for column in range(2):
                 out[place, _STATS + column] = evidence.stats[trained[place], column]
-    by_vectors(items.vectors, evidence.centre, out[:, _VECTORS:])
     by_neighbours(evidence.following, history, trained, out[:, _FOLLOWING:])
     by_neighbours(evidence.nearby, history, trained, out[:, _NEARBY:])
     for field in range(len(items.names)):
@@ -125,6 +124,23 @@ def features_of(
     by_repeats(events, items.indices[first:], out[:, _REPEATS:])
     by_trend(trend, items.indices[first:], out[:, _TREND:])
     return out
+
+
+@compiled
+def _prefetch_rows(items: Items, evidence: Evidence, trend: Trend, first: int) -> None:
+    """Asks for what lies far apart in a large catalogue, so that the waits for memory overlap."""
+    for item in items.trained[:first]:
+        prefetch(evidence.following.offsets, item)
+        prefetch(evidence.nearby.offsets, item)
+    for row in range(first, len(items.indices)):
+        item = items.indices[row]
+        prefetch(evidence.stats, 2 * items.trained[row])
+        prefetch(trend.decayed, item * trend.decayed.shape[1])
+        prefetch(trend.totals, item)
+        prefetch(trend.first_days, item)
+    for starts, _, names, _ in items.names:
+        for start in starts:
+            prefetch(names, start)
 
 
 @compiled
@@ -141,8 +157,11 @@ def views_of(events: int) -> Floats:
 
 
 @compiled
-def by_vectors(vectors: Floats, centre: Floats, out: Floats) -> None:
-    """Gives each candidate's cosines with the history, and its length, from the `vectors` (T + M, D)."""
+def by_vectors(vectors: Floats, centre: Floats, user: Floats, out: Floats) -> Floats:
+    """Gives each candidate's cosines with the history, and its length, from the `vectors` (T + M, D).
+
+    It returns their products with the user's (M,). All are taken from the `centre`.
+    """
     events = len(vectors) - len(out)
     width = vectors.shape[1]
     weights = views_of(events)
@@ -156,20 +175,24 @@ def by_vectors(vectors: Floats, centre: Floats, out: Floats) -> None:
             squares += views[view, column] * views[view, column]
         for column in range(width):
             views[view, column] /= np.sqrt(squares)
+    products = np.empty(len(out), np.float32)
     for place in range(len(out)):
-        last = decayed = even = _ZERO
+        last = decayed = even = product = _ZERO
         squares = _TINY
         for column in range(width):
             value = vectors[events + place, column] - centre[column]
             last += value * views[0, column]
             decayed += value * views[1, column]
             even += value * views[2, column]
+            product += value * user[column]
             squares += value * value
         length = np.sqrt(squares)
         out[place, 0] = last / length
         out[place, 1] = decayed / length
         out[place, 2] = even / length
         out[place, 3] = length
+        products[place] = product
+    return products
 
 
 @compiled
@@ -178,20 +201,21 @@ def by_neighbours(neighbours: Neighbours, history: Ints, items: Ints, out: Float
 
     Both `history` and `items` are in the model's indices, where -1 is a new item.
     """
-    table, places = _places_table(items)
-    weights = views_of(len(history))
-    for event in range(len(history)):
-        if history[event] >= 0:
-            for entry in range(neighbours.offsets[history[event]], neighbours.offsets[history[event] + 1]):
-                place = places[_slot_of(table, neighbours.items[entry])]
-                if place >= 0:
-                    for view in range(VIEWS):
-                        out[place, view] += weights[event, view] * neighbours.shares[entry] / SMALL_SHARE
-                    out[place, VIEWS] += 1
+    offsets, others, shares = neighbours
+    table = _table_of(items)
+    weights = views_of(len(history)) / SMALL_SHARE
+    sums = np.zeros((len(items) + 1, NEIGHBOUR_FEATURES), np.float32)
+    for event, item in enumerate(history):
+        if item >= 0:
+            for entry in range(offsets[item], offsets[item + 1]):
+                number = _number_of(table, others[np.uint64(entry)])
+                for view in range(VIEWS):
+                    sums[number, view] += weights[event, view] * shares[np.uint64(entry)]
+                sums[number, VIEWS] += 1
     for place in range(len(out)):
-        if out[place, VIEWS]:
+        if sums[place + 1, VIEWS]:
             for column in range(NEIGHBOUR_FEATURES):
-                out[place, column] = np.log(1 + out[place, column])
+                out[place, column] = np.log(_ONE + sums[place + 1, column])
 
 
 @compiled
@@ -201,31 +225,28 @@ def by_names(field: Names, out: Floats) -> None:
     if not len(starts):
         return
     events = len(starts) - len(out)
-    count = 0
-    for event in range(events):
-        count += ends[event] - starts[event]
-    table = _empty_table(count)
+    own = np.array([name for event in range(events) for name in names[starts[event] : ends[event]]])
+    table = _table_of(own)
     weights = views_of(events)
-    sums = np.zeros((len(table), VIEWS), np.float32)
+    sums = np.zeros((len(own) + 1, VIEWS), np.float32)
     for event in range(events):
         squares = _TINY
         for entry in range(starts[event], ends[event]):
             squares += idf[names[entry]] ** 2
         for entry in range(starts[event], ends[event]):
-            slot = _slot_of(table, names[entry])
-            table[slot] = names[entry]
+            number = _number_of(table, names[entry])
             for view in range(VIEWS):
-                sums[slot, view] += weights[event, view] * idf[names[entry]] / np.sqrt(squares)
+                sums[number, view] += weights[event, view] * idf[names[entry]] / np.sqrt(squares)
     for place in range(len(out)):
         last = decayed = even = _ZERO
         squares = _TINY
         for entry in range(starts[events + place], ends[events + place]):
             name = names[np.uint64(entry)]
-            slot = _slot_of(table, name)
+            number = _number_of(table, name)
             weight = idf[np.uint64(name)]
-            last += weight * sums[slot, 0]
-            decayed += weight * sums[slot, 1]
-            even += weight * sums[slot, 2]
+            last += weight * sums[number, 0]
+            decayed += weight * sums[number, 1]
+            even += weight * sums[number, 2]
             squares += weight * weight
         length = np.sqrt(squares)
         out[place, 0] = last / length
@@ -255,7 +276,7 @@ def by_price(prices: Floats, out: Floats) -> None:
 def by_repeats(events: WholeHistory, items: Ints, out: Floats) -> None:
     """Gives the user's own features, then how often and how lately they have had each candidate."""
     history, types, times, days, quantities = events
-    table, places = _places_table(items)
+    table = _table_of(items)
     sums = np.zeros((len(items), _LAST_EVENT + 1), np.float32)
     visit = 0
     short = long = short_visits = long_visits = 0.0
@@ -266,7 +287,7 @@ def by_repeats(events: WholeHistory, items: Ints, out: Floats) -> None:
             long = 0.5 ** ((days[event] - days[-1]) / _LONG_HALF_LIFE)
             short_visits += short
             long_visits += long
-        place = places[_slot_of(table, history[event])]
+        place = int(_number_of(table, history[event])) - 1
         if place < 0:
             continue
         own = sums[place]
@@ -284,9 +305,7 @@ def by_repeats(events: WholeHistory, items: Ints, out: Floats) -> None:
         own[_LAST_VISIT] = visit
         own[_LAST_EVENT] = event
 
-    distinct = 0
-    for key in _places_table(history)[0]:
-        distinct += key >= 0
+    distinct = np.count_nonzero(_table_of(history))
     repeated_last = len(history) > 1 and history[-1] == history[-2]
     user = (np.log(len(history)), np.log(visit), 1 - distinct / len(history), 1.0 * repeated_last)
     for place in range(len(items)):
@@ -319,7 +338,7 @@ def by_repeats(events: WholeHistory, items: Ints, out: Floats) -> None:
 def by_trend(trend: Trend, items: Ints, out: Floats) -> None:
     """Gives each candidate's share of the last days against its usual one, its popularity, and its age."""
     decayed, totals, first_days, shop, today, share = trend
-    for place, item in enumerate(items):
+    for place, item in enumerate(items if share else items[:0]):
         usual = decayed[item, 3] / (shop[3] + _TINY_SUM)
         for half_life in range(3):
             rise = (decayed[item, half_life] + _PRIOR_USERS) / (usual * shop[half_life] + _PRIOR_USERS)
@@ -330,12 +349,25 @@ def by_trend(trend: Trend, items: Ints, out: Floats) -> None:
 
 
 @compiled
-def _empty_table(keys: int) -> Ints:
-    """Makes a hash table for that many indices, so that no cost follows the catalogue. -1 is a free slot."""
+def _table_of(keys: Ints) -> Ints:
+    """Makes a hash table of the keys that are not below 0, so that no cost follows the catalogue.
+
+    A slot holds its key plus one in the upper half, and that key's last place, from 1, in the lower.
+    """
     size = 16
-    while size < 4 * keys:
+    while size < 8 * len(keys):
         size *= 2
-    return np.full(size, -1, np.int32)
+    table = np.zeros(size, np.int64)
+    for place, key in enumerate(keys):
+        if key >= 0:
+            table[_slot_of(table, key)] = (key + 1) << 32 | (place + 1)
+    return table
+
+
+@compiled
+def _number_of(table: Ints, key: int) -> np.uint32:
+    """Returns the key's place from 1, or 0. A spare first row then takes the misses, which saves a branch."""
+    return np.uint32(table[_slot_of(table, key)])
 
 
 @compiled
@@ -343,19 +375,7 @@ def _slot_of(table: Ints, key: int) -> np.uint32:
     """Finds the slot that holds the key, or else the free one where it belongs."""
     mask = np.uint32(len(table) - 1)
     slot = np.uint32((key * 2654435769) >> 14) & mask
-    while table[slot] != key and table[slot] >= 0:
+    # One test for both ends, since the processor cannot foresee which it will be.
+    while (table[slot] >> 32) * ((table[slot] >> 32) - key - 1):
         slot = np.uint32(slot + 1) & mask
     return slot
-
-
-@compiled
-def _places_table(keys: Ints) -> tuple[Ints, Ints]:
-    """Makes a table of the keys that are not below 0, and gives each slot's place among them, or -1."""
-    table = _empty_table(len(keys))
-    places = table.copy()
-    for place in range(len(keys)):
-        if keys[place] >= 0:
-            slot = _slot_of(table, keys[place])
-            table[slot] = keys[place]
-            places[slot] = place
-    return table, places

@@ -18,7 +18,7 @@ from matchtree_core.schema.users import UserChange
 from matchtree_core.storage.online import keys, users
 from matchtree_core.storage.online.activity import decode_activity
 from matchtree_core.storage.online.commands import REDIS_FORMAT, check_format, claim
-from matchtree_core.storage.online.connection import RedisClient, RefusedError
+from matchtree_core.storage.online.connection import RedisClient, RefusedError, SharedReads
 from matchtree_core.storage.online.feeds import LONG_FEED_ENTRIES, Feed, RecentFeed
 from matchtree_core.storage.online.health import Logged, problems_in
 from matchtree_core.storage.online.history import Fields
@@ -57,6 +57,7 @@ class LiveStore:
         """False if, at the last look, Redis had lost data or was being restored."""
         self._settings = settings
         self._writer = UserWriter(self.redis, settings)
+        self._user_reads = SharedReads(self.redis)
         self._format_claimed = False
 
     async def __aenter__(self) -> Self:
@@ -210,7 +211,7 @@ class LiveStore:
 
     async def _read_fields(self, user_id: str, names: Sequence[str]) -> tuple[Fields, int]:
         """Gives them with their size."""
-        values = await self.redis.read(("HMGET", keys.user(user_id), *names))
+        values = await self._user_reads.read(("HMGET", keys.user(user_id), *names))
         return dict(zip(names, values, strict=True)), sum(map(len, filter(None, values)))
 
     async def _prepare_change(self) -> None:
