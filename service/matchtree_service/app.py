@@ -59,7 +59,7 @@ def build(settings: Settings) -> Part:
             stopping = asyncio.Event()
             async with asyncio.TaskGroup() as jobs:
                 jobs.create_task(repeat(live.follow_items, stopping, 0.2))
-                jobs.create_task(repeat(live.follow_activity, stopping, 0.2, rest=3))
+                jobs.create_task(repeat(live.follow_activity, stopping, 0.2, rest=20))
                 jobs.create_task(repeat(live.follow_recent, stopping, 0.5, rest=3))
                 jobs.create_task(repeat(loader.follow_registry, stopping, loader.look_every_s))
                 jobs.create_task(repeat(lists.scenarios.follow, stopping, LOOK_EVERY_S))

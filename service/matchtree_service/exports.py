@@ -11,11 +11,10 @@ from matchtree_core.pipeline.audience import Member, ScoredUsers, UserIndex
 from matchtree_core.pipeline.pipeline import NO_HISTORY
 from matchtree_core.pipeline.queries import AudienceQuery, Query
 from matchtree_core.pipeline.rules.base import unknown_names
-from matchtree_core.pipeline.shaping import Section
 from matchtree_core.schema.errors import DamagedModelError, NotFoundError
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.schema.settings import Settings
-from matchtree_core.search.plain import NOTHING_FOUND
+from matchtree_core.search.plain import NOTHING_FOUND, Found
 from matchtree_core.storage.eventlog.restore import restore_if_lost
 from matchtree_core.storage.online.activity import fold_all
 from matchtree_core.storage.online.connection import sync_client
@@ -77,20 +76,20 @@ class Bulk:
         size = self._settings.batch_limit or _LISTS_AT_ONCE
         if is_costly(self._query, self._query.rules(), NO_HISTORY):
             size = 1
-        sections: list[Section] = []
-        lengths = []
+        lists: list[Found] = []
+        sources: list[str] = []
         for start in range(0, len(queries), size):
             for answer in pipeline.run_many(queries[start : start + size]):
-                sections += answer.sections
-                lengths.append(len(answer.items))
-        sources, lists, _ = zip(*sections, strict=True)
+                lists.append(Found(answer.items, answer.scores))
+                sources += answer.sources
+        lengths = [len(each.items) for each in lists]
         items, scores = NOTHING_FOUND.joined(*lists)
         columns = {
             "user_id": _repeated(list(users), lengths),
             "rank": np.concatenate([np.arange(1, length + 1) for length in lengths]),
             "item_id": pipeline.indexes.catalogue.items.ids_of(items),
             "score": scores,
-            "source": _repeated(sources, [len(found.items) for found in lists]),
+            "source": sources,
         }
         rows = pl.DataFrame(columns, {name: COLUMNS[name] for name in columns})
         return rows.with_columns(model_version=pl.lit(pipeline.indexes.version))

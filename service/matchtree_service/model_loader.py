@@ -181,5 +181,5 @@ def warm_up(pipeline: Pipeline) -> None:
     answers = pipeline.run_many([(query, user) for query in queries])
     answers += pipeline.run_many([(Query(), user)])
     answers.append(pipeline.run(Query.model_validate({"k": 1, "boost": [{"label": "any:any", "by": 2}]})))
-    if not all(np.isfinite(section.found.scores).all() for answer in answers for section in answer.sections):
+    if not all(np.isfinite(answer.scores).all() for answer in answers):
         raise DamagedModelError(f"Model {indexes.version} gives scores that are not finite.")

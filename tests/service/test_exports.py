@@ -45,7 +45,7 @@ def served(settings, user_ids, **wanted):
             for user_id in sorted(user_ids):
                 answer = loader.current(user_id).run(Query(**wanted), await store.read_user(user_id))
                 for rank, item_id in enumerate(ids_in(answer), 1):
-                    yield user_id, rank, item_id, answer.sections[0].source, answer.version
+                    yield user_id, rank, item_id, answer.source, answer.version
 
     async def gathered():
         return [row async for row in rows()]

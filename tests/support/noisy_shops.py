@@ -146,9 +146,8 @@ def assert_same_found(found, expected):
 
 
 def assert_same_list(answer, reference):
-    for section, expected in zip(answer.sections, reference.sections, strict=True):
-        assert section.source == expected.source
-        assert_same_found(section.found, expected.found)
+    assert answer.sources == reference.sources
+    assert_same_found(answer, reference)
 
 
 def assert_same_searches(answer, reference):

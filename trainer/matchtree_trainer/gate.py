@@ -203,7 +203,7 @@ def _tree_fault(fit: TreeFit) -> str | None:
     pipeline = Pipeline.of(catalogue, Version(replace(restored, signals=None)), fit.validation.beam)
     users = {tuple(user.item_ids): user for user in fit.probes}
     answers = [pipeline.run(Query(k=_PROBE_K, exclude_seen=False), user) for user in users.values()]
-    lists = [found for answer in answers for source, found, _ in answer.sections if source == "tree"]
+    lists = [answer for answer in answers if answer.source == "tree"]
     if not all(np.isfinite(found.scores).all() for found in lists):
         return "Some scores are not finite."
     return _variety_fault([found.items.tolist() for found in lists], int(catalogue.available.sum()))

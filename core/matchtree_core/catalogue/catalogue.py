@@ -197,12 +197,11 @@ class Catalogue:
         """Takes the newest activity of some distinct items."""
         if not changes:
             return self
-        self.items.add_all(each for change in changes for each in (change.item_id, *change.predecessors))
-        now = self._grown()
-        items = now.indices(change.item_id for change in changes)
-        last_hours = Ragged.of_tuples([change.last_hours for change in changes], 2)
+        items = self.items.add_all([change.item_id for change in changes])
+        predecessors = self.items.add_all([each for change in changes for each in change.predecessors])
         lengths = np.array([len(change.predecessors) for change in changes])
-        predecessors = now.indices(each for change in changes for each in change.predecessors)
+        last_hours = Ragged.of_tuples([change.last_hours for change in changes], 2)
+        now = self._grown()
         return now._changed(
             activity=now.activity.updated(items, [change.users_by_day for change in changes]),
             last_hours=now.last_hours.with_rows(items, last_hours),
@@ -240,12 +239,11 @@ class Catalogue:
 
     @cached_property
     def _lead_of_posted(self) -> float:
-        """How many more of the users chose posted items than others. It costs what has changed."""
+        """How many more users chose posted items than others: in the base, but for the `described`."""
         if not self.base:
             return self._lead_among(slice(None))
-        items = distinct(np.concatenate([self.described, self.activity.changed]))
-        earlier = self.base._lead_among(items[items < self.base.size])
-        return self.base._lead_of_posted - earlier + self._lead_among(items)
+        earlier = self.base._lead_among(self.described[self.described < self.base.size])
+        return self.base._lead_of_posted - earlier + self._lead_among(self.described)
 
     def _lead_among(self, items: Ints | slice) -> float:
         users = self.activity.totals[items] * ~self.deleted[items]

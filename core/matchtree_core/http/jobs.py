@@ -23,7 +23,8 @@ from matchtree_core.storage.online.store import LiveStore
 logger = logging.getLogger(__name__)
 
 CHECK_EVERY_S = 1.0
-_LONGEST_REST_S = 3
+_LONGEST_REST_S = 1
+_AFTER_FAILURE_S = 3
 _RESTORE_AGAIN_S = 10
 _NEW_LOG_AFTER_S = 10
 """Whoever has removed the log may be about to put a backup in its place."""
@@ -167,6 +168,6 @@ async def repeat(
             longer = min(rest * (time.monotonic() - started), _LONGEST_REST_S)
         except Exception:
             logger.exception("A background job failed, and will run again.")
-            longer = _LONGEST_REST_S
+            longer = _AFTER_FAILURE_S
         with suppress(TimeoutError):
             await asyncio.wait_for(stopping.wait(), pause + longer)

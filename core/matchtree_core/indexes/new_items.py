@@ -21,6 +21,7 @@ from matchtree_core.search.new_vectors import NO_NEW_VECTORS, NewVectors
 
 _NEW_PENALTY = 0.01
 _UNKNOWN_PENALTY = 20.0
+_TIE_BREAK = 0.001
 _ITEMS_AT_ONCE = 512
 _ARRAYS = ("trained", "listed", "proxies", "penalties", "readable")
 
@@ -144,7 +145,13 @@ def _placed(items: Ints, trained: Ints, model: TreeModel, catalogue: Catalogue) 
     others = readable < 0
     readable[others] = look_alikes(items[others], catalogue, trained, model.scorer.item_vectors)
     penalties[readable < 0] = _UNKNOWN_PENALTY
-    anywhere = catalogue.keys.of_item[items] % model.scorer.tree.item_count
+    keys = catalogue.keys.of_item[items]
+    # Like items would tie, and so come in the order in which each replica has met them.
+    nudges = (keys * _TIE_BREAK / 2**32).astype(np.float32)
+    penalties += nudges * others
+    if len(rows):
+        rows[:, -1] -= nudges[with_vector]
+    anywhere = keys % model.scorer.tree.item_count
     proxies = np.where(readable < 0, anywhere, readable)
     return _Places(proxies, penalties, readable, with_vector, rows)
 

@@ -19,7 +19,7 @@ from matchtree_core.models.signals.user_stats import UserStats
 from matchtree_core.models.tree import Tree
 from matchtree_core.models.tree_model import TreeModel
 from matchtree_core.schema.records import UserRecord
-from matchtree_core.search.plain import NOTHING_FOUND, Found
+from matchtree_core.search.plain import Found
 from matchtree_core.search.searchable import Searchable, UserInputs
 from matchtree_core.search.signals import Signals
 from matchtree_core.search.top_k import Scoring
@@ -49,7 +49,7 @@ class TreeIndex(SearchedIndex):
     def restore(cls, model: TreeModel, base: Catalogue, stored: Stored) -> Self:
         item_map = ItemMap.restore(stored["item_map"])
         searchable = Searchable.restore(model.scorer, *item_map.leaves, stored["searchable"])
-        signals = Signals.restore(model.signals, stored["signals"]) if model.signals else None
+        signals = Signals.restore(model.signals, base.activity, stored["signals"]) if model.signals else None
         searchable = replace(searchable, signals=signals, beam=model.beam)
         filters = FilterCache(searchable.tree, base)
         return cls(catalogue=base, model=model, item_map=item_map, searchable=searchable, filters=filters)
@@ -64,9 +64,11 @@ class TreeIndex(SearchedIndex):
 
     @cached_property
     def chosen_now(self) -> Found:
-        """The last minutes' most chosen items, ascending, with their shares. A slow shop has none."""
-        pace = self.model.pace
-        return Found(*self.catalogue.last_hours.shares(pace.half_life_minutes)) if pace else NOTHING_FOUND
+        """The last minutes' most chosen items, ascending, with their shares. A slow shop has only bursts."""
+        last_hours = self.catalogue.last_hours
+        if pace := self.model.pace:
+            return Found(*last_hours.shares(pace.half_life_minutes))
+        return Found(*last_hours.bursts(self.catalogue.activity))
 
     def inputs(
         self, user: UserRecord, interests: Ints, context: Context | None, may_repeat: bool = False
@@ -160,12 +162,12 @@ class TreeIndex(SearchedIndex):
             searchable = base.searchable.with_loose_leaves(item_map.moved, *item_map.leaves)
         tree = searchable.tree
         signals = self._signals_for(tree, catalogue)
-        if not signals and (unchanged := base.searchable.signals):
+        if not signals and (earlier := self.searchable.signals):
             items = distinct(np.concatenate([catalogue.described, item_map.moved]))
-            own = item_map.usage(unchanged.weights.usage, items)
-            usage = patched(unchanged.usage, items, own, tree.item_count)
+            own = item_map.usage(earlier.weights.usage, items)
+            usage = patched(earlier.usage, items, own, tree.item_count)
             categories = catalogue.categories.specific
-            signals = unchanged.with_changes(tree, usage, catalogue.activity, categories, items)
+            signals = earlier.with_changes(tree, usage, catalogue.activity, categories, items)
         return replace(
             self,
             catalogue=catalogue,

@@ -7,7 +7,7 @@ from matchtree_core.catalogue.catalogue import Catalogue
 from matchtree_core.indexes.snapshot import Snapshot
 from matchtree_core.registry.snapshot_files import Positions
 from matchtree_core.schema.fields import now_ms
-from matchtree_core.schema.records import BASKET_KINDS
+from matchtree_core.schema.records import BASKET_KINDS, ItemActivity
 from matchtree_core.storage.online import keys
 from matchtree_core.storage.online.feeds import LONG_FEED_ENTRIES
 from matchtree_core.storage.online.store import LiveStore
@@ -15,7 +15,8 @@ from matchtree_core.threads import free_singly, in_thread
 
 _FEW_ADDED = 1000
 """Every request scores all the items that came since the snapshot. So more than this call for a new one."""
-_FEW_CHANGED = 100_000
+_FEW_DESCRIBED = 100_000
+_FEW_CHOSEN = 300_000
 
 
 class Follower:
@@ -46,8 +47,8 @@ class Follower:
         return (
             not self.shares_base
             or catalogue.added_count > _FEW_ADDED
-            or len(catalogue.described) + len(catalogue.activity.changed) > _FEW_CHANGED
-            or len(catalogue.trials.changed) > _FEW_CHANGED
+            or max(len(catalogue.described), len(catalogue.trials.changed)) > _FEW_DESCRIBED
+            or len(catalogue.activity.changed) > _FEW_CHOSEN
             or max(self._items.entries_read, self._activity.entries_read) > LONG_FEED_ENTRIES // 2
         )
 
@@ -71,7 +72,10 @@ class Follower:
         await self.change(edit)
 
     async def follow_activity(self) -> None:
-        if changes := await self._activity.poll():
+        changes = await self._activity.poll()
+        if changes and self._activity.was_scanned:  # As after a restore, which counts no erased user.
+            changes += await in_thread(_gone, self.catalogue, changes)
+        if changes:
             await self.change(partial(Catalogue.with_activity, changes=changes))
 
     async def follow_recent(self) -> None:
@@ -87,3 +91,10 @@ class Follower:
 
     async def change(self, edit: Callable[[Catalogue], Catalogue]) -> None:
         self.catalogue = await in_thread(edit, self.catalogue)
+
+
+def _gone(catalogue: Catalogue, records: list[ItemActivity]) -> list[ItemActivity]:
+    """Returns an empty record for each item that has users or tags in the catalogue, and none here."""
+    is_gone = catalogue.activity.rows.lengths + catalogue.given_tags.rows.lengths > 0
+    is_gone[catalogue.known(record.item_id for record in records)] = False
+    return [ItemActivity(item_id) for item_id in catalogue.items.ids_of(is_gone.nonzero()[0])]

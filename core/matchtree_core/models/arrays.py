@@ -4,6 +4,7 @@ Shapes are written with one legend: N items, C categories, D vector width, T eve
 B rows of a batch, M nodes being scored, F features, S slots of a tree.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -12,6 +13,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
+
+from matchtree_core.models.jit import compiled, interruptible, prefetch
 
 Ints = NDArray[np.signedinteger[Any]]
 Floats = NDArray[np.floating[Any]]
@@ -107,7 +110,7 @@ class Ragged:
 
     @classmethod
     def of_tuples(cls, rows: Sequence[Sequence[Sequence[int]]], width: int) -> Self:
-        values = np.array([each for row in rows for each in row], np.int32).reshape(-1, width)
+        values = np.fromiter(chain.from_iterable(chain.from_iterable(rows)), np.int32).reshape(-1, width)
         return cls.of_lengths(np.fromiter(map(len, rows), np.int64), values)
 
     @classmethod
@@ -119,10 +122,11 @@ class Ragged:
     @classmethod
     def of_spans(cls, starts: Ints, ends: Ints, values: Ints) -> Self:
         """Copies a run of `values` for each row."""
-        lengths = ends - starts
-        offsets = np.zeros(len(starts) + 1, np.int64)
-        lengths.cumsum(out=offsets[1:])
-        return cls(offsets, values[(starts - offsets[:-1]).repeat(lengths) + np.arange(offsets[-1])])
+        shape = values.shape[1:]
+        content = read_only(values).reshape(-1).view(np.uint8)
+        bounds = np.array([starts, ends], np.int64)
+        offsets, copied = _copy_spans(bounds, content, values.itemsize * math.prod(shape))
+        return cls(offsets, copied.view(values.dtype).reshape(offsets[-1], *shape))
 
     @classmethod
     def grouping(cls, groups: Ints, count: int) -> "Ragged":
@@ -181,3 +185,22 @@ class Ragged:
         table = np.full((len(self), width), -1, np.int32)
         table[owners[fits], columns[fits]] = self.values[fits]
         return table
+
+
+@interruptible
+@compiled
+def _copy_spans(bounds: Ints, content: NDArray[np.uint8], size: int) -> tuple[Ints, NDArray[np.uint8]]:
+    """Takes the values as bytes, of which each has `size`, so that one kernel serves every kind."""
+    offsets = np.zeros(bounds.shape[1] + 1, np.int64)
+    for row in range(bounds.shape[1]):
+        if bounds[0, row] > bounds[1, row] or bounds[0, row] < 0 or bounds[1, row] * size > len(content):
+            raise IndexError("A row lies outside the values.")
+        prefetch(content, bounds[0, row] * size)
+        offsets[row + 1] = offsets[row] + bounds[1, row] - bounds[0, row]
+    copied = np.empty(offsets[-1] * size, np.uint8)
+    for row in range(bounds.shape[1]):
+        source = np.uint64(bounds[0, row] * size)
+        target = np.uint64(offsets[row] * size)
+        for byte in range(np.uint64((offsets[row + 1] - offsets[row]) * size)):
+            copied[target + byte] = content[source + byte]
+    return offsets, copied

@@ -13,6 +13,9 @@ Stored = dict[str, Any]
 """What an object gives a snapshot, by name: arrays, ragged rows, numbers, and lists and dicts of those."""
 
 
+_FEW_PAGES = 256
+
+
 class MappedFile(mmap.mmap):
     """A private mapping: a page that is written becomes this process's own, and the file stays as it is."""
 
@@ -40,13 +43,17 @@ def patched(
     """Returns a copy in which `rows` hold `values`, and which rows of `fill` make at least `length` long.
 
     With no rows to set or add, it is the array itself. For one that is made directly on a `MappedFile`,
-    it costs only the pages that differ from the file's.
+    it costs only the pages that differ from the file's, until a plain copy is quicker than their faults.
     """
     shape = (max(len(array), length), *array.shape[1:])
     if not len(rows) and shape == array.shape:
         return array
     source = array.base
-    if isinstance(source, MappedFile) and (copy := _remapped(array, source, shape)) is not None:
+    copy = None
+    pages = max(array.nbytes // mmap.PAGESIZE, _FEW_PAGES)
+    if isinstance(source, MappedFile) and len(source.changed) + len(rows) < pages:
+        copy = _remapped(array, source, shape)
+    if isinstance(source, MappedFile) and copy is not None:
         copy[source.changed] = array[source.changed]
         copy.base.changed = distinct(np.concatenate([source.changed, rows, np.arange(len(array), len(copy))]))
     else:

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import ClassVar, Self
 
 import numpy as np
@@ -32,10 +33,14 @@ class _Overlaid(Ragged, ABC):
 class OverlaidRows(_Overlaid):
     """The `base`, with `replacements` for the `changed` rows. Those ascend, and include all that it lacks."""
 
-    def __init__(self, base: Ragged, changed: Ints, replacements: Ragged) -> None:
+    def __init__(
+        self, base: Ragged, changed: Ints, replacements: Ragged, steps: tuple[Ints, ...] = ()
+    ) -> None:
         self.base = base
         self.changed = changed
         self.replacements = replacements
+        self.steps = steps
+        """The rows of each change that has led from the base to it."""
         base_words = _as_words(base.values, base.values)
         own_words = _as_words(replacements.values, base.values)
         self._arrays = base.offsets, base_words, changed, replacements.offsets, own_words
@@ -187,24 +192,31 @@ class ItemColumn:
         if self.rows is earlier.rows or self.rows is vars(earlier.rows).get("whole"):
             return NO_INDICES
         if (self.base or self) is (earlier.base or earlier):
-            items = distinct(np.concatenate([self.changed, earlier.changed]))
+            steps = zip_longest(self._steps, earlier._steps, fillvalue=NO_INDICES)
+            apart = [rows for ours, theirs in steps if ours is not theirs for rows in (ours, theirs)]
+            items = distinct(np.concatenate([NO_INDICES, *apart]))
         else:
             items = np.arange(len(self.rows))
         before = _padded(earlier.rows.take(items[items < len(earlier.rows)]), len(items))
         return items[_unequal(self.rows.take(items), before)]
+
+    @property
+    def _steps(self) -> tuple[Ints, ...]:
+        return self.overlay.steps if self.base else ()
 
     def _overlaid(self, items: Ints, rows: Ragged) -> Self:
         """Lays the rows of some ascending items over the earlier changes."""
         if not len(items):
             return self
         base = self.base or self
+        steps = (*self._steps, items.copy())  # A step is known by its identity.
         if self.base:
             changed = distinct(np.concatenate([self.changed, items]))
             places = self.changed.searchsorted(changed)
             places[changed.searchsorted(items)] = len(self.changed) + np.arange(len(items))
             rows = self.overlay.replacements.followed_by(rows).take(places)
             items = changed
-        return replace(self, rows=OverlaidRows(base.rows, items, rows), base=base)
+        return replace(self, rows=OverlaidRows(base.rows, items, rows, steps), base=base)
 
 
 def _padded(rows: Ragged, count: int) -> Ragged:

@@ -122,7 +122,7 @@ def features_of(
         by_names(items.names[field], out[:, _NAMES + field * VIEWS :])
     by_price(items.prices, out[:, _PRICE:])
     by_repeats(events, items.indices[first:], out[:, _REPEATS:])
-    by_trend(trend, items.indices[first:], out[:, _TREND:])
+    by_trend(trend, items.indices[first:], trained, out[:, _TREND:])
     return out
 
 
@@ -335,16 +335,19 @@ def by_repeats(events: WholeHistory, items: Ints, out: Floats) -> None:
 
 
 @compiled
-def by_trend(trend: Trend, items: Ints, out: Floats) -> None:
+def by_trend(trend: Trend, items: Ints, trained: Ints, out: Floats) -> None:
     """Gives each candidate's share of the last days against its usual one, its popularity, and its age."""
     decayed, totals, first_days, shop, today, share = trend
     for place, item in enumerate(items if share else items[:0]):
-        usual = decayed[item, 3] / (shop[3] + _TINY_SUM)
+        # One user makes no trend, and a new item's first would move these more than any later one.
+        counts = np.float32(trained[place] >= 0 or totals[item] > 1)
+        long = counts * decayed[item, 3]
         for half_life in range(3):
-            rise = (decayed[item, half_life] + _PRIOR_USERS) / (usual * shop[half_life] + _PRIOR_USERS)
+            usual = long / (shop[3] + _TINY_SUM) * shop[half_life]
+            rise = (counts * decayed[item, half_life] + _PRIOR_USERS) / (usual + _PRIOR_USERS)
             out[place, half_life] = share * np.log(rise)
-        out[place, 3] = share * np.log((decayed[item, 3] + _PRIOR_USERS) / (totals[item] + _PRIOR_USERS))
-        out[place, 4] = share * np.log(_RAREST_SHARE + decayed[item, 2] / (shop[2] + _TINY_SUM)) / 4
+        out[place, 3] = share * np.log((long + _PRIOR_USERS) / (counts * totals[item] + _PRIOR_USERS))
+        out[place, 4] = share * np.log(_RAREST_SHARE + counts * decayed[item, 2] / (shop[2] + _TINY_SUM)) / 4
         out[place, 5] = share / (1 + max(today - first_days[item], 0) / 7)
 
 

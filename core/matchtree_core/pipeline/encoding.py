@@ -110,12 +110,14 @@ def for_exploring(encoded: Encoded, indexes: Indexes) -> Encoded:
 
 
 def _own_list(request: Request, indexes: Indexes) -> Encoded:
-    """Scores by the model and, in a shop that turns over within hours, by the live counts too."""
+    """Scores by the model and by the live counts."""
     encoded = _for_user(request, indexes)
     live = LiveCounts.of(request, indexes, encoded.scoring, encoded.filters.tree, with_followers=True)
     if not (live and indexes.tree):
         return encoded
-    rescoring = Rescoring.of(request, indexes.tree, request.inputs_for(indexes.tree), live)
+    rescoring = encoded.rescoring
+    if indexes.tree.model.pace:
+        rescoring = Rescoring.of(request, indexes.tree, request.inputs_for(indexes.tree), live)
     return replace(encoded, scoring=live.scoring, rescoring=rescoring)
 
 

@@ -1,6 +1,7 @@
-"""The last hours' counts as one user meets them, in a shop whose interest turns over within hours.
+"""The last hours' counts as one user meets them.
 
 They raise items in the search, whatever their age or their node, and they are inputs of the re-scorer.
+A slow shop has only bursts, of which its re-scorer has learnt nothing.
 """
 
 from dataclasses import dataclass
@@ -42,14 +43,15 @@ class LiveCounts:
         """Mixes the counts into a scoring of this tree, if the model and the request call for them."""
         index = indexes.tree
         weight = (request.query.weights or {}).get("trend", 1)
-        if not (index and index.model.pace and weight and len(index.chosen_now.items)):
+        if not (index and weight and len(index.chosen_now.items)):
             return None
         kept = request.interests >= 0
         history = request.interests[kept]
         counted = {"now": index.chosen_now}
-        if with_followers:
+        pace = index.model.pace
+        if pace and with_followers:
             counted["followers"] = Found(*indexes.cooccurrence.followers.rates(history))
-        odds = weight * index.model.pace.share / (1 - index.model.pace.share) / len(counted)
+        odds = weight * (pace.share / (1 - pace.share) if pace else 1) / len(counted)
         # The model's rates become shares by their sum, most of which lies on these items.
         likely = [
             indexes.popular.popular.between(0, _POPULAR_SUMMED),

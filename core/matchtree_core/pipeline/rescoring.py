@@ -107,7 +107,9 @@ class Rescoring:
         return found.joined(search.scored(items)) if len(items) else found
 
     def features(self, found: Found, scoring: Scoring) -> Floats:
-        """Returns the network's inputs (M, F) for some candidates. They leave out any boost."""
+        """Returns the network's inputs (M, F) for some candidates. They leave out boosts and bursts."""
+        if not self.live and (burst := scoring.bonuses.get("now")):
+            found = Found(found.items, found.scores - burst.scores_of(found.items))
         if scoring.terms and scoring.boosts:
             found = Found(found.items, found.scores - scoring.terms.part("boost", found.items))
         if self.user:

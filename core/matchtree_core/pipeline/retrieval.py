@@ -1,6 +1,7 @@
 """The third stage: searches among the eligible items until the page is full, so no list breaks a filter."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from matchtree_core.indexes import Indexes
@@ -33,8 +34,12 @@ class Retrieval:
         self.encodings = encodings
         self.page = Page(request, indexes, encodings[-1].filters.eligibility(request.filters))
         self.passes: list[SearchPass] = []
-        """Those that explore are not among them."""
-        self.explored: list[int] = []
+        self.explorations: list[SearchPass] = []
+        """Those for the places of `explore`, which are not among the `passes`."""
+
+    @property
+    def explored(self) -> list[int]:
+        return [item for each in self.explorations for item in each.taken.items.tolist()]
 
     def searches(self) -> Iterator[Search]:
         """Yields each search that the page needs, which the caller runs before it asks for the next."""
@@ -47,12 +52,9 @@ class Retrieval:
         page.room += len(places)
         if explore and places and has_more:
             page.is_exploring = True
-            passes: list[SearchPass] = []
-            yield from self._filling([for_exploring(each, page.indexes) for each in self.encodings], passes)
-            self.explored = [item for each in passes for item in each.taken.items.tolist()]
-            page.reservations += [
-                Reservation(explore, *each) for each in zip(self.explored, places, strict=False)
-            ]
+            encodings = [for_exploring(each, page.indexes) for each in self.encodings]
+            yield from self._filling(encodings, self.explorations)
+            page.reservations += map(Reservation, repeat(explore), self.explored, places)
 
     def _filling(self, encodings: Sequence[Encoded], passes: list[SearchPass]) -> Iterator[Search]:
         """Usually one search will do. Each further one leaves out what can no longer fit, and goes wider."""

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, repeat
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ import numpy as np
 from matchtree_core.models.arrays import Floats, Ints, distinct
 from matchtree_core.pipeline.encoding import Encoded, Explanations
 from matchtree_core.pipeline.lookup import Request
-from matchtree_core.pipeline.page import Page, Reservation
+from matchtree_core.pipeline.page import Page
 from matchtree_core.pipeline.queries import MAX_K, SearchQuery
 from matchtree_core.pipeline.retrieval import Retrieval, SearchPass
 from matchtree_core.pipeline.rules.base import unknown_names
@@ -25,28 +24,41 @@ from matchtree_core.search.plain import NOTHING_FOUND, Found, summed
 DECIMALS = 5
 
 
-class Section(NamedTuple):
-    """A run of the list that has one source."""
+class Listed(NamedTuple):
+    """Some of a list's items, as columns."""
 
-    source: str
     found: Found
-    explanations: Explanations | None = None
+    sources: list[str]
+    explanations: Explanations
+    """Empty unless the query asks for them."""
+
+    def followed_by(self, other: "Listed") -> "Listed":
+        found = self.found.joined(other.found)
+        return Listed(found, self.sources + other.sources, self.explanations + other.explanations)
 
 
 @dataclass(frozen=True, slots=True)
 class Answer:
     request: Request
     version: str | None
-    sections: Sequence[Section]
-    """In order; the scores fall all the way through."""
     items: Ints
-    """Those of all the sections."""
+    scores: Floats
+    """They fall all the way through."""
+    sources: Sequence[str]
+    explanations: Explanations
     notes: Sequence[str]
     has_next: bool
     why_not: Sequence[WhyNot]
     passes: Sequence[SearchPass]
     """What each search did, for whoever draws it or trains on it."""
+    searched: str
+    """The source of its first encoding."""
     arm: str | None = None
+
+    @property
+    def source(self) -> str:
+        """That of its first item, or else of what was searched."""
+        return self.sources[0] if self.sources else self.searched
 
     def with_notes(self, first: Sequence[str]) -> Self:
         return replace(self, notes=[*first, *self.notes]) if first else self
@@ -54,14 +66,12 @@ class Answer:
     def rows(self) -> list[dict[str, Any]]:
         """Returns the items in the shape of `Candidate`. Checking 200 models costs more than a search."""
         item_ids = self.request.catalogue.items.ids_of(self.items)
-        scores = np.concatenate([each.found.scores for each in self.sections], dtype=np.float64)
-        sources = chain.from_iterable(repeat(each.source, len(each.found.items)) for each in self.sections)
+        scores = self.scores.astype(np.float64).round(DECIMALS).tolist()
         rows: list[dict[str, Any]] = [
             {"item_id": item_id, "score": score, "source": source}
-            for item_id, score, source in zip(item_ids, scores.round(DECIMALS).tolist(), sources, strict=True)
+            for item_id, score, source in zip(item_ids, scores, self.sources, strict=True)
         ]
-        explanations = chain.from_iterable(each.explanations or () for each in self.sections)
-        for row, parts in zip(rows, explanations, strict=False):
+        for parts, row in zip(self.explanations, rows, strict=False):
             row["explain"] = {name: round(value, DECIMALS) for name, value in parts.items()}
         return rows + _unranked(self.request, rows) if self.request.query.ranked_items else rows
 
@@ -85,7 +95,7 @@ class Answer:
         if self.arm:
             reply["arm"] = self.arm
         if isinstance(request.query, SearchQuery):
-            reply["matched"] = sum(len(each.found.items) for each in self.sections if each.source == "text")
+            reply["matched"] = self.sources.count("text")
         return reply | {"why_not": [each.model_dump() for each in self.why_not]} if self.why_not else reply
 
 
@@ -94,48 +104,49 @@ def shape(retrieval: Retrieval, version: str | None) -> Answer:
     page = retrieval.page
     request = page.request
     query = request.query
-    sections: list[Section] = []
-    for encoded in retrieval.encodings:
-        passes = [each for each in retrieval.passes if each.encoded is encoded]
-        sections.append(_section(encoded, passes, sections, query.explain))
-    notes = [*unknown_names(request.rules, request.catalogue), *retrieval.encodings[0].notes, *page.notes]
-    if len(sections) > 1 and len(sections[1].found.items):
-        notes.append(_on_filling_up(request, *sections))
-        sections = [each for each in sections if len(each.found.items)]
-    on_page = sum(each.place < query.k for each in page.reservations)
-    # A short page is the last, so the reservations of later ones come at its end.
-    if reservations := sorted(page.reservations, key=lambda each: each.place)[: on_page + page.room]:
-        sections = _with_reserved(sections, reservations, query.explain)
-    items = np.concatenate([section.found.items for section in sections])
+    first, *others = retrieval.encodings
+    listed = _found_by(first, retrieval.passes, query.explain)
+    notes = [*unknown_names(request.rules, request.catalogue), *first.notes, *page.notes]
+    for encoded in others:
+        rest = _found_by(encoded, retrieval.passes, query.explain, below=listed.found.scores[-1:])
+        if rest.sources:
+            notes.append(_on_filling_up(request, len(listed.sources), encoded.source))
+            listed = listed.followed_by(rest)
+    if page.reservations:
+        listed = _with_reserved(listed, retrieval)
+    (items, scores), sources, explanations = listed
     notes += _notes_on(page, len(items))
     has_next = query.ranked_items is None and _leaves_more(page, items)
     if has_next and request.shown_count + len(items) > MAX_DEPTH:
         has_next = False
         notes.append(f"Paging ends after {MAX_DEPTH:,} items.")
     reasons = [why_not(item_id, retrieval, items) for item_id in query.why_not]
-    return Answer(request, version, sections, items, notes, has_next, reasons, retrieval.passes)
+    columns = items, scores, sources, explanations
+    return Answer(request, version, *columns, notes, has_next, reasons, retrieval.passes, first.source)
 
 
-def _on_filling_up(request: Request, first: Section, rest: Section) -> str:
-    count = len(first.found.items)
+def _on_filling_up(request: Request, count: int, source: str) -> str:
     if not isinstance(request.query, SearchQuery):
         return f"Popular items follow the {count} eligible with a known tag."
-    kind = "popular" if rest.source == "popular" else "related"
+    kind = "popular" if source == "popular" else "related"
     if count:
         return f"Matches number {count}, and {kind} items follow them."
     return f"No {'further ' if request.shown else ''}eligible item matches, so these are {kind} items."
 
 
-def _section(encoded: Encoded, passes: list[SearchPass], earlier: list[Section], explain: bool) -> Section:
-    """Returns what one encoding found, with its scores moved below those of the `earlier` sections."""
+def _found_by(
+    encoded: Encoded, passes: list[SearchPass], explain: bool, below: Floats = NOTHING_FOUND.scores
+) -> Listed:
+    """Returns what one encoding found, with its scores moved `below` one score (1,), if that is given."""
+    passes = [each for each in passes if each.encoded is encoded]
     taken = [each.taken for each in passes]
     found = taken[0] if len(taken) == 1 else NOTHING_FOUND.joined(*taken).best(MAX_K)
     if not len(found.items):
-        return Section(encoded.source, found)
-    if earlier and len(above := earlier[-1].found.scores):
-        found = Found(found.items, found.scores - found.scores[0] + above[-1] - 1)
-    explanations = encoded.explain(found, _corrections(passes, found.items)) if explain else None
-    return Section(encoded.source, found, explanations)
+        return Listed(found, [], [])
+    if len(below):
+        found = Found(found.items, found.scores - found.scores[0] + below - 1)
+    explanations = encoded.explain(found, _corrections(passes, found.items)) if explain else []
+    return Listed(found, [encoded.source] * len(found.items), explanations)
 
 
 def _corrections(passes: list[SearchPass], items: Ints) -> dict[str, Floats]:
@@ -152,31 +163,38 @@ def _corrections(passes: list[SearchPass], items: Ints) -> dict[str, Floats]:
     return {name: summed(parts).scores_of(items) for name, parts in changes.items()}
 
 
-def _with_reserved(sections: list[Section], reservations: list[Reservation], explain: bool) -> list[Section]:
-    """Inserts items, in order of place. Each gets the score of the one that it displaces, so scores fall."""
-    waiting = [each for each in reversed(sections) if len(each.found.items)]
-    reserved = np.array([each.item for each in reservations])[:, None]
-    placed: list[Section] = []
-    count = 0
-    for (rule, _, place), item in zip(reservations, reserved, strict=True):
-        while waiting and count < place:
-            source, (items, scores), explanations = waiting.pop()
-            cut = min(place - count, len(items))
-            placed.append(
-                Section(source, Found(items[:cut], scores[:cut]), explanations and explanations[:cut])
-            )
-            count += cut
-            if cut < len(items):
-                rest = Found(items[cut:], scores[cut:])
-                waiting.append(Section(source, rest, explanations and explanations[cut:]))
-        if waiting:
-            score = waiting[-1].found.scores[:1]
-        else:
-            score = placed[-1].found.scores[-1:] if placed else np.zeros(1, np.float32)
-        explanation = [{rule.name: float(score[0])}] if explain else None
-        placed.append(Section(rule.name, Found(item, score), explanation))
-        count += 1
-    return placed + waiting[::-1]
+def _with_reserved(listed: Listed, retrieval: Retrieval) -> Listed:
+    """Inserts the reserved items. Each gets the score of the one that it displaces, so scores fall."""
+    page = retrieval.page
+    count = len(listed.sources)
+    # A short page is the last, so the reservations of later ones come at its end.
+    reservations = sorted(page.reservations, key=attrgetter("place"))[: page.request.query.k - count]
+    if not reservations:
+        return listed
+    rules, items, places = zip(*reservations, strict=True)
+    displaced = np.array(places) - np.arange(len(places))
+    scores = listed.found.scores.take(displaced, mode="clip") if count else np.zeros(len(items), np.float32)
+    reserved = Listed(Found(np.array(items), scores), [rule.name for rule in rules], [])
+    if page.request.query.explain:
+        reserved = reserved._replace(explanations=_explain_reserved(reserved, retrieval.explorations))
+    found, sources, explanations = listed.followed_by(reserved)
+    order = np.concatenate([np.arange(count), displaced - 0.5]).argsort(kind="stable")
+    rows = order.tolist()
+    explanations = [explanations[row] for row in rows] if explanations else []
+    return Listed(found.take(order), [sources[row] for row in rows], explanations)
+
+
+def _explain_reserved(reserved: Listed, explorations: list[SearchPass]) -> Explanations:
+    """Gives an explored item the parts of its search. What is left of a score goes to the rule."""
+    searched: dict[int, dict[str, float]] = {}
+    for encoded, search, _, (items, _) in explorations:
+        if len(items):
+            searched.update(zip(items.tolist(), encoded.explain(search.scored(items), {}), strict=True))
+    explanations = []
+    for item, score, rule in zip(*map(np.ndarray.tolist, reserved.found), reserved.sources, strict=True):
+        others = {name: value for name, value in searched.get(item, {}).items() if name != rule}
+        explanations.append(others | {rule: score - sum(others.values())})
+    return explanations
 
 
 def _notes_on(page: Page, count: int) -> list[str]:

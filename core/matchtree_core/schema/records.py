@@ -73,7 +73,7 @@ class UserRecord:
     """Net of returns, which are themselves left with 0. An event with none has 1. Empty where all are 1."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Thousands are made a second, and a frozen one takes three times as long.
 class ItemActivity:
     """What users have done with an item, summed over all partitions. Days are `timestamp // DAY_MS`."""
 

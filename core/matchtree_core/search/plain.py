@@ -47,32 +47,22 @@ NOTHING_FOUND = Found(NO_INDICES, np.empty(0, np.float32))
 def summed(parts: Sequence[Found]) -> Found:
     """Returns each item once, ascending, with the sum of its scores."""
     items, scores = NOTHING_FOUND.joined(*parts)
-    each, sums = _sums_by_item(items, scores.astype(np.float64))
-    order = each.argsort()
-    return Found(each[order], sums[order].astype(np.float32))
+    keys = np.sort(items << 32 | np.arange(len(items)))  # It is several times faster than `argsort`.
+    return Found(*_sums_of_runs(keys, scores.astype(np.float64)))
 
 
 @interruptible
 @compiled
-def _sums_by_item(items: Ints, scores: Floats) -> tuple[Ints, Floats]:
-    """Returns each item once, with the sum of its scores. A hash table finds its place."""
-    size = 16
-    while size < 4 * len(items):
-        size *= 2
-    places = np.zeros(size, np.int32)  # from 1
-    each = np.empty(len(items) + 1, np.int64)
-    sums = np.zeros(len(items) + 1, np.float64)
-    count = 1
-    for at in range(len(items)):
-        slot = (items[at] * 2654435769 >> 14) & (size - 1)
-        while places[slot] and each[places[slot]] != items[at]:
-            slot = (slot + 1) & (size - 1)
-        if not places[slot]:
-            places[slot] = count
-            each[count] = items[at]
-            count += 1
-        sums[places[slot]] += scores[at]
-    return each[1:count], sums[1:count]
+def _sums_of_runs(keys: Ints, scores: Floats) -> tuple[Ints, Floats]:
+    """Each of the sorted `keys` has an item in its upper half, and the place of its score in the lower."""
+    items = np.empty(len(keys), np.int64)
+    sums = np.zeros(len(keys))
+    last = -1
+    for at, key in enumerate(keys):
+        last += (at == 0) | (key >> 32 != keys[at - 1] >> 32)
+        items[last] = key >> 32
+        sums[last] += scores[np.uint32(key)]
+    return items[: last + 1], sums[: last + 1].astype(np.float32)
 
 
 def beam_widths(eligibility: Eligibility, beam: int, taper: float = 1.0) -> Ints:

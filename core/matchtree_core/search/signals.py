@@ -1,13 +1,12 @@
 """The live signals that all users share, carried up the tree."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
 
-from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, distinct, is_among
+from matchtree_core.models.arrays import Floats, Ints, distinct
 from matchtree_core.models.mapped import Stored, patched
 from matchtree_core.models.signals.activity import Activity
 from matchtree_core.models.signals.rates import SignalWeights
@@ -23,6 +22,7 @@ class Signals:
     """The trend and the categories of every node, by slot, and what they were made from."""
 
     weights: SignalWeights
+    activity: Activity
     scale: float
     category_weights: Floats
     usage: Floats
@@ -33,13 +33,11 @@ class Signals:
     by_category: Floats
     rates: list[Floats]
     """The log of the summed rates of the base's items below each node, by level."""
+    trained_rates: list[Floats]
+    """The same as of training, by inner level."""
     mean_rise: float
     slot_trend: Floats
     slot_categories: Ints
-    features: Floats
-    """(N, F) of the base. Those of the `changed` items lie apart, since patched in they cost a page each."""
-    changed: Ints
-    changed_features: Floats
 
     @classmethod
     def of(
@@ -48,13 +46,14 @@ class Signals:
         scale = float(weights.rates.scale)
         category_weights = weights.rates.category.numpy()
         by_category = activity.by_category(categories[-1])
-        features = activity.features(categories[-1], by_category)
-        rates = tree.log_sums(_log_rates(weights, features))
+        rates = tree.log_sums(_log_rates(weights, activity.features(categories[-1], by_category)))
+        trained_rates = tree.log_sums(scale * usage)
         # A node's trend is the rise in its items' summed rate, so the beam follows even one item's burst.
-        rises = [now - trained for now, trained in zip(rates, tree.log_sums(scale * usage), strict=True)]
+        rises = [now - trained for now, trained in zip(rates, trained_rates, strict=True)]
         mean_rise = float(rises[-1].mean())
         return cls(
             weights=weights,
+            activity=activity,
             scale=scale,
             category_weights=category_weights,
             usage=usage,
@@ -62,29 +61,23 @@ class Signals:
             category_count=max(int(level.max(initial=-1)) for level in categories) + 1,
             by_category=by_category,
             rates=rates,
+            trained_rates=trained_rates[:-1],
             mean_rise=mean_rise,
             slot_trend=tree.by_slot(rises) - mean_rise,
             slot_categories=_by_slot(tree, categories) if category_weights.any() else _NO_CATEGORIES,
-            features=features,
-            changed=NO_INDICES,
-            changed_features=features[:0],
         )
 
     @classmethod
-    def restore(cls, weights: SignalWeights, stored: Stored) -> Self:
-        return cls(weights, **stored)
+    def restore(cls, weights: SignalWeights, activity: Activity, stored: Stored) -> Self:
+        return cls(weights, activity, **stored)
 
     def arrays(self) -> Stored:
-        """Returns every field but the model's own."""
-        return {name: value for name, value in vars(self).items() if name != "weights"}
+        """Returns every field but the model's and the catalogue's own."""
+        return {name: value for name, value in vars(self).items() if name not in ("weights", "activity")}
 
     def features_of(self, items: Ints) -> Floats:
         """Returns (M, F) the items' present features."""
-        features = self.features.take(items, axis=0, mode="clip")
-        if len(self.changed):
-            own = is_among(items, self.changed)
-            features[own] = self.changed_features[self.changed.searchsorted(items[own])]
-        return features
+        return self.activity.features(self.categories, self.by_category, items)
 
     def with_changes(
         self, tree: Tree, usage: Floats, activity: Activity, categories: Ints, described: Ints
@@ -93,12 +86,10 @@ class Signals:
 
         The categories' popularity and the inner nodes' categories stay the base's.
         """
-        items = distinct(np.concatenate([activity.changed, described]))
-        features = activity.of_items(items).features(categories[items], self.by_category)
-        rates = _log_rates(self.weights, features)
-        placed = items < tree.placed_count
-        leaves = Found(tree.slots[-1][items], rates - self.scale * usage[items] - self.mean_rise)
-        trends = leaves.joined(*self._trends_above(tree, Found(items[placed], rates[placed])))
+        items = distinct(np.concatenate([activity.differing(self.activity), described]))
+        logs = _log_rates(self.weights, activity.features(categories, self.by_category, items))
+        leaves = Found(tree.slots[-1][items], logs - self.scale * usage[items] - self.mean_rise)
+        rates, above = self._carried_up(tree, Found(items, logs).take(items < tree.placed_count))
         own = categories[described]
         slot_categories = self.slot_categories
         if len(slot_categories):
@@ -106,28 +97,29 @@ class Signals:
             slot_categories = patched(slot_categories, tree.slots[-1][described], rows, sum(tree.sizes))
         return replace(
             self,
+            activity=activity,
+            rates=rates,
             usage=usage,
             categories=categories,
             category_count=max(self.category_count, int(own.max(initial=-1)) + 1),
-            slot_trend=patched(self.slot_trend, *trends, sum(tree.sizes)),
+            slot_trend=patched(self.slot_trend, *leaves.joined(*above), sum(tree.sizes)),
             slot_categories=slot_categories,
-            changed=items,
-            changed_features=features,
         )
 
-    def _trends_above(self, tree: Tree, leaves: Found) -> Iterator[Found]:
-        """Yields the slots above some ascending leaves that have new log rates, with their new trends."""
-        nodes, rates = leaves
-        for level in range(tree.leaf_level, 0, -1):
-            parents = distinct(tree.parents[level][nodes])
-            siblings = tree.children[level].take(parents)
-            logs = self.rates[level][siblings.values]
-            own = is_among(siblings.values, nodes)
-            logs[own] = rates[nodes.searchsorted(siblings.values[own])]
-            nodes = parents
-            rates = np.logaddexp.reduceat(logs, siblings.offsets[:-1])
-            slots = tree.slots[level - 1][nodes]
-            yield Found(slots, self.slot_trend[slots] + rates - self.rates[level - 1][nodes])
+    def _carried_up(self, tree: Tree, leaves: Found) -> tuple[list[Floats], list[Found]]:
+        """Takes some leaves' new log rates. It returns all `rates`, and the new trends of the slots above."""
+        nodes = leaves.items
+        rates = [patched(self.rates[-1], *leaves)]
+        trends = []
+        for level in reversed(range(tree.leaf_level)):
+            nodes = distinct(tree.parents[level + 1][nodes])
+            children = tree.children[level + 1].take(nodes)
+            sums = np.bincount(children.owners, np.exp(rates[0][children.values], dtype=float))
+            logs = np.log(sums + 1e-300).astype(np.float32)
+            rates.insert(0, patched(self.rates[level], nodes, logs))
+            trend = logs - self.trained_rates[level][nodes] - self.mean_rise
+            trends.append(Found(tree.slots[level][nodes], trend))
+        return rates, trends
 
 
 def _log_rates(weights: SignalWeights, features: Floats) -> Floats:

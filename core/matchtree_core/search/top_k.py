@@ -148,6 +148,7 @@ class Search:
             kept = items[best(added, _MOST_APART + self.k)], items[added == 0], reached.items
             items = distinct(np.concatenate(kept))
         if len(items):
+            reached = reached.take(best(reached.scores, self.wanted))
             reached = reached.take(~is_among(reached.items, items)).joined(self.scored(items))
         self.found = reached.best(self.k)
 

@@ -160,7 +160,7 @@ async def _reply(request: Request, lists: ListService, answer: Answer) -> dict[s
 
 def _count(answer: Answer, seconds: float) -> None:
     query = answer.request.query
-    _replies(query.path, answer.sections[0].source).inc()
+    _replies(query.path, answer.source).inc()
     if len(answer.items) < query.k and query.ranked_items is None:
         metrics.SHORT_LISTS.labels(query.path).inc()
     _REPLY_SECONDS.observe(seconds)

@@ -118,7 +118,7 @@ def test_what_steers_the_beam_over_changes_is_as_if_computed_afresh(rng):
     shift = ours.slot_trend[:slots] - theirs.slot_trend
     shift[tree.slots[-1][placed]] += ours.scale * (ours.usage[placed] - base.signals.usage)
     assert np.ptp(shift) < 1e-4
-    assert np.allclose(ours.features_of(placed), theirs.features, atol=1e-5)
+    assert np.allclose(ours.features_of(placed), theirs.features_of(placed), atol=1e-5)
     assert np.array_equal(ours.slot_categories[:slots], theirs.slot_categories)
 
 
@@ -158,7 +158,7 @@ def test_the_batched_search_finds_the_loose_leaves():
 def served(pipeline, query, user):
     """Returns the scores of a list, and its items but for those that tie with the last."""
     answer = pipeline.run(query, user)
-    scores = np.concatenate([section.found.scores for section in answer.sections])
+    scores = answer.scores
     pairs = zip(ids_in(answer), scores.tolist(), strict=True)
     return scores.tolist(), {each: score for each, score in pairs if score > scores[-1] + 1e-4}
 

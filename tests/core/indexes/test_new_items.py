@@ -73,7 +73,7 @@ def test_a_new_item_of_the_base_follows_its_first_users_before_the_next_base():
 def test_an_item_of_which_nothing_is_known_comes_last_and_tells_nothing():
     shop = shop_after([ItemRecord("new")])
     assert list_after(shop, "3/0", k=100)[-1] == "new"
-    assert [section.source for section in shop.run(Query(), user_of("new")).sections] == ["popular"]
+    assert set(shop.run(Query(), user_of("new")).sources) == {"popular"}
 
 
 def test_alike_items_spread_over_several_proxies():

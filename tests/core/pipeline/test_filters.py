@@ -74,7 +74,8 @@ def random_query(rng, ids):
 
 
 def is_eligible(item, query, user):
-    kinds = {kind for each, kind in zip(user.item_ids, user.types, strict=True) if each == item.item_id}
+    kinds = [kind for each, kind in zip(user.item_ids, user.types, strict=True) if each == item.item_id]
+    verdicts = [kind for kind in kinds if kind in ("dislike", "purchase")]
     labels = [label.split(":", 1) for label in query.label]
     return (
         not item.deleted
@@ -84,8 +85,8 @@ def is_eligible(item, query, user):
         and all(any(k == key and v in item.labels.get(key, ()) for k, v in labels) for key, _ in labels)
         and item.item_id not in query.exclude
         and (query.allow is None or item.item_id in query.allow)
-        and "dislike" not in kinds
-        and not (query.exclude_seen and kinds & (set(query.seen_types) or kinds))
+        and verdicts[-1:] != ["dislike"]
+        and not (query.exclude_seen and set(kinds) & set(query.seen_types or kinds))
     )
 
 
@@ -107,7 +108,7 @@ def test_every_route_gives_eligible_distinct_items_and_as_many_as_it_can(rng, tr
             each for each, item in records.items() if is_eligible(item, query, user) and each != itself
         }
         found = ids_in(answer)
-        scores = np.concatenate([section.found.scores for section in answer.sections])
+        scores = answer.scores
         assert len(set(found)) == len(found) <= query.k
         assert set(found) <= eligible
         assert (np.diff(scores) <= 0).all()

@@ -10,6 +10,7 @@ import pytest
 
 from matchtree_core.indexes.popular import PopularIndex
 from matchtree_core.pipeline.queries import Query
+from matchtree_core.pipeline.rules.impressions import generator
 from matchtree_core.schema.fields import now_ms
 from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.records import DAY_MS, ItemActivity
@@ -118,8 +119,8 @@ def test_exploring_takes_spread_places_under_every_rule(pipeline, kind, argument
 
 def test_a_share_of_a_place_is_won_by_lot_and_a_short_list_stays_whole(pipeline):
     random.seed(0)
-    sources = [row["source"] for _ in range(100) for row in pipeline.run(Query(k=2, explore=0.1)).rows()]
-    assert 10 < sources.count("explore") < 30
+    sources = [row["source"] for _ in range(300) for row in pipeline.run(Query(k=2, explore=0.1)).rows()]
+    assert 40 < sources.count("explore") < 85
     for share in (0.5, 1):
         assert sorted(ids_in(pipeline.run(Query(k=4, explore=share, allow=["i1", "i3", "i4"])))) == [
             "i1",
@@ -138,6 +139,7 @@ def test_why_not_names_exploration(pipeline):
 @pytest.mark.parametrize("user", [shown(), user_of()], ids=["by the tree", "by popularity"])
 def test_exploring_reaches_new_items_and_gives_up_on_those_that_failed(large, user):  # noqa: F811
     random.seed(0)
+    generator.cache_clear()
     liked = ids_in(large[0].run(Query(k=1), shown()))
     catalogue = large[0].indexes.catalogue
     catalogue = catalogue.with_items([ItemRecord(name, published=10**12 + ord(name)) for name in "abcdefgh"])
@@ -146,3 +148,11 @@ def test_exploring_reaches_new_items_and_gives_up_on_those_that_failed(large, us
     pipeline = large[0].following(large[0].indexes.popular.following(catalogue.with_activity(changes)))
     explored = Counter(ids_in(pipeline.run(Query(k=4, explore=0.25), user))[-1] for _ in range(50))
     assert sum(explored[name] for name in "efgh") > 35 and not any(explored[name] for name in "abcd")
+
+
+def test_an_explored_item_has_the_parts_of_its_search(pipeline):
+    rows = pipeline.run(Query(k=4, explore=0.5, explain=True), shown()).rows()
+    assert [row["source"] for row in rows] == ["tree", "explore"] * 2
+    for row in rows[1::2]:
+        assert {"model", "explore"} <= row["explain"].keys()
+        assert sum(row["explain"].values()) == pytest.approx(row["score"], abs=1e-3)

@@ -110,3 +110,24 @@ def test_the_last_minutes_lead_the_list_unless_the_shop_is_slow():
     assert ids_in(quick.run(Query(k=3))) == ["i2", "unseen", worst]
     assert worst not in ids_in(quick.run(Query(k=10, weights={"trend": 0}), user))
     assert worst not in ids_in(after(slow).run(Query(k=10), user))
+
+
+@pytest.mark.parametrize(
+    ("usual", "lately", "leads"),
+    [(1, 60, True), (1, 9, False), (50_000, 60, False)],
+    ids=["a flash sale", "a few users", "a best seller's usual hour"],
+)
+def test_in_a_slow_shop_a_burst_leads_the_list_until_it_has_passed(usual, lately, leads):
+    slow, _ = shop_of(np.random.default_rng(0), 60, grouped=False)
+    slow = pipeline_of(replace(slow.indexes.tree.model, signals=None), slow.indexes.catalogue)
+    user = user_of("i2")
+    worst = ids_in(slow.run(Query(k=60), user))[-1]
+
+    def first_after(tick):
+        sale = ItemActivity(worst, {2: usual, 3: lately}, last_hours=[(NOW, lately)])
+        other = ItemActivity("i2", {2: 5000, 3: 30}, last_hours=[(tick, 30)])
+        catalogue = slow.indexes.catalogue.with_activity([sale, other])
+        return ids_in(slow.following(PopularIndex.of(catalogue)).run(Query(k=1), user))[0]
+
+    assert (first_after(NOW) == worst) == leads
+    assert first_after(NOW + 24) != worst

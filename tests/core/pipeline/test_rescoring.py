@@ -30,7 +30,7 @@ def shop():
 
 
 def scores_in(answer):
-    return dict(zip(ids_in(answer), answer.sections[0].found.scores.tolist(), strict=True))
+    return dict(zip(ids_in(answer), answer.scores.tolist(), strict=True))
 
 
 def test_an_items_score_is_the_same_in_every_list(shop):
@@ -133,3 +133,13 @@ def test_likeness_by_names_and_by_neighbours_follows_the_formulas(rng):
     shares = table[history][:, items].T
     expected = np.column_stack([shares @ views / rescorer_features.SMALL_SHARE, (shares > 0).sum(axis=1)])
     np.testing.assert_allclose(out, np.log1p(expected), atol=1e-4)
+
+
+def test_a_new_item_needs_two_users_for_a_trend():
+    users = np.array([0, 1, 2, 1], np.float32)
+    shop = np.full(4, 1000, np.float32)
+    trend = rescorer_features.Trend(users[:, None].repeat(4, axis=1), users, np.full(4, 9), shop, 9, 1.0)
+    out = np.zeros((4, 6), np.float32)
+    rescorer_features.by_trend(trend, np.arange(4), np.array([-1, -1, -1, 0]), out)
+    none, one, two, trained = out.tolist()
+    assert none == one != two and trained != none

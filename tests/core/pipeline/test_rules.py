@@ -72,7 +72,7 @@ def scores_of_all(pipeline, kind, arguments, user):
     ungrouped = replace(catalogue, groups=Catalogue().with_ids(catalogue.items.ids).groups)
     plain = replace(pipeline.following(PopularIndex.of(ungrouped)), beam=catalogue.size)
     query = kind(**arguments, exclude_seen=False).model_copy(update={"k": catalogue.size})
-    found = plain.run(query, user).sections[0].found
+    found = plain.run(query, user)
     return dict(zip(catalogue.items.ids_of(found.items), found.scores.tolist(), strict=True))
 
 

@@ -176,7 +176,7 @@ def test_notes_say_what_became_of_the_words(shop):
     assert shop.run(SearchQuery(q="red trombone", k=1)).notes == ["No item holds 'trombone'."]
     for text in ("trombone", "?!"):
         answer = shop.run(SearchQuery(q=text, k=1))
-        assert answer.sections[0].source == "popular"
+        assert answer.source == "popular"
         assert answer.notes == ["No eligible item matches, so these are popular items."]
 
 
@@ -212,7 +212,7 @@ def test_the_rough_pass_keeps_the_best_and_loses_no_match_to_a_filter(monkeypatc
         for rules in ({"k": 5}, {"k": 5, "exclude": every[::2]}, {"k": 99, "category": ["c1"]}):
             # The items of `allow` are all scored in full.
             rough, whole = (shop.run(SearchQuery(q=text, **rules, **more)) for more in ({}, {"allow": every}))
-            assert rough.sections[0].found.scores.tolist() == whole.sections[0].found.scores.tolist()
+            assert rough.scores.tolist() == whole.scores.tolist()
 
 
 @pytest.mark.usefixtures("small_trees_are_searched_like_large_ones")

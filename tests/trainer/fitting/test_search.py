@@ -51,9 +51,7 @@ def test_a_far_narrower_beam_finds_the_overlap_asked_for_with_the_same_scores(sh
     exhaustive = served(model, dataset, ITEMS)
     shares = []
     for item in range(ITEMS - 40, ITEMS):
-        found, exact = (
-            each.run(Query(k=200), user_of(str(item))).sections[0].found for each in (tuned, exhaustive)
-        )
+        found, exact = (each.run(Query(k=200), user_of(str(item))) for each in (tuned, exhaustive))
         _, ours, theirs = np.intersect1d(found.items, exact.items, return_indices=True)
         np.testing.assert_allclose(found.scores[ours], exact.scores[theirs], atol=1e-4)
         shares.append(len(ours) / 200)

@@ -126,10 +126,10 @@ def test_a_staple_is_offered_again_and_the_parts_add_up(grocer):
     days = [(today - back) * DAY_MS for back in (20, 20, 11, 11, 7, 7, 3)]
     user = replace(user_of("100", "4", "100", "5", "100", "6", "7"), times=days)
     answer = grocer.run(Query(k=5, exclude_seen=False, explain=True), user)
-    [(_, found, explanations)] = answer.sections
+    explanations = answer.explanations
     parts_of = dict(zip(ids_in(answer), explanations, strict=True))
     assert parts_of["100"]["repeat"] > 1
-    assert np.allclose([sum(parts.values()) for parts in explanations], found.scores, atol=1e-4)
+    assert np.allclose([sum(parts.values()) for parts in explanations], answer.scores, atol=1e-4)
 
 
 def test_a_shop_with_few_buyers_a_week_learns_repeats_from_its_earlier_weeks():

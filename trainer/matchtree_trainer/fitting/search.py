@@ -128,7 +128,7 @@ def beam_recall(pipeline: Pipeline, queries: Sequence[tuple[Query, UserRecord]])
     for query, user in queries:
         found = pipeline.run(query, user)
         exact = exhaustive.run(query, user)
-        if found.sections[0].source == "tree" and len(exact.items):
+        if found.source == "tree" and len(exact.items):
             # A small catalogue is scored exhaustively, and has no beam to lose anything.
             beams = [*(found.passes[0].search.beams or map(np.arange, tree.sizes[:-1])), found.items]
             wanted = tree.ancestors(exact.items)

@@ -111,7 +111,7 @@ def _inputs_of(case: Case, index: TreeIndex) -> UserInputs | None:
 def _batches(cutoff: Cutoff, rng: np.random.Generator) -> Iterator[SignalBatch]:
     index = cutoff.index
     categories = index.catalogue.categories.specific
-    features = cutoff.activity.features(categories)
+    features = cutoff.activity.features(categories, cutoff.activity.by_category(categories))
     named = categories >= 0
     shares = (named / np.maximum(named.sum(axis=1, keepdims=True), 1)).astype(np.float32)
     # An item that nobody had seen by the cutoff would leak the future, so it is left out.

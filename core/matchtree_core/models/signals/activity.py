@@ -1,9 +1,10 @@
 """How many users each item had on each day, and the popularity features that follow from it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
-from typing import Any, Self, TypeVar
+from functools import cached_property
+from itertools import chain
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -17,9 +18,9 @@ from matchtree_core.schema.records import ACTIVE_DAYS_KEPT, DAY_MS
 HALF_LIVES = np.array([1.0, 3.0, 10.0, 60.0])
 """In days."""
 ITEM_FEATURES = len(HALF_LIVES) + 4
+EVERY = slice(None)
 _DAY_SPAN = 2**20
-
-Values = TypeVar("Values")
+_PER_ITEM = ("totals", "decayed", "popularity", "rise", "trend", "first_days")
 
 
 def _cells(items: Ints, days: Ints) -> Ints:
@@ -28,24 +29,9 @@ def _cells(items: Ints, days: Ints) -> Ints:
 
 
 def _pairs(counts: Sequence[Mapping[int, int]] = ()) -> Ragged:
-    numbers = (number for days in counts for pair in days.items() for number in pair)
-    lengths = np.fromiter(map(len, counts), np.int64)
-    return Ragged.of_lengths(lengths, np.fromiter(numbers, np.int32).reshape(-1, 2))
-
-
-def _per_item(compute: Callable[["Activity"], Values]) -> "cached_property[Values]":
-    """Makes a cached property that is computed for the changed items alone, and is the base's elsewhere."""
-
-    @wraps(compute)
-    def current(self: "Activity") -> Any:
-        if not self.base:
-            return compute(self)
-        name = compute.__name__
-        return patched(
-            getattr(self.base, name), self.changed, getattr(self._of_changed, name), len(self.rows)
-        )
-
-    return cached_property(current)
+    days = np.fromiter(chain.from_iterable(counts), np.int32)
+    users = np.fromiter(chain.from_iterable(each.values() for each in counts), np.int32)
+    return Ragged.of_lengths(np.fromiter(map(len, counts), np.int64), np.stack([days, users], axis=1))
 
 
 @dataclass(frozen=True)
@@ -54,7 +40,7 @@ class Activity(ItemColumn):
 
     rows: Ragged = field(default_factory=_pairs)
 
-    DERIVED = ("shop_decayed", "totals", "decayed", "popularity", "rise", "trend", "first_days")
+    DERIVED = ("shop_decayed", *_PER_ITEM)
 
     @classmethod
     def of_counts(cls, counts: Sequence[Mapping[int, int]]) -> Self:
@@ -108,13 +94,13 @@ class Activity(ItemColumn):
         """(half-lives,) summed over all the base's items."""
         return self.base.shop_decayed if self.base else np.array([each.sum() for each in self.decayed.T])
 
-    @_per_item
+    @cached_property
     def totals(self) -> Floats:
         """(N,) user-days, undecayed."""
         totals: Floats = self._by_day[1].sum(axis=1)
         return totals
 
-    @_per_item
+    @cached_property
     def decayed(self) -> Floats:
         """(N, half-lives). A day after `today` counts in full."""
         first, by_day = self._by_day
@@ -122,7 +108,7 @@ class Activity(ItemColumn):
         decayed: Floats = by_day @ np.exp2(-ages[:, None] / HALF_LIVES).astype(np.float32)
         return decayed
 
-    @_per_item
+    @cached_property
     def popularity(self) -> Floats:
         """(N,) what "most popular" ranks by: recent users first, with all-time users to break ties."""
         popularity: Floats = np.log1p(self.decayed[:, 1:].mean(axis=1) + 0.02 * self.totals)
@@ -133,18 +119,18 @@ class Activity(ItemColumn):
         """(N,) each item's users of the last three days or so."""
         return self.decayed[:, 1]
 
-    @_per_item
+    @cached_property
     def rise(self) -> Floats:
         """(N,) each item's share of the last ten days or so, over its share of the last sixty."""
         return self._rise(2)
 
-    @_per_item
+    @cached_property
     def trend(self) -> Floats:
         """(N,) what "trending" ranks by: the last few days' users, times how far they exceed the usual."""
         trend: Floats = np.log1p(self.last_days * self._rise(1)) + 1e-3 * self.popularity
         return trend
 
-    @_per_item
+    @cached_property
     def first_days(self) -> Ints:
         """(N,); today for an item with no activity."""
         active = self.rows.lengths > 0
@@ -152,29 +138,31 @@ class Activity(ItemColumn):
         days[active] = np.minimum.reduceat(self.rows.values[:, 0], self.rows.offsets[:-1][active])
         return days
 
-    def of_items(self, items: Ints) -> "Activity":
-        """Takes some items' own, still measured by the whole shop's calendar and sums."""
-        part = Activity(self.rows.take(items))
-        vars(part).update(calendar=self.calendar, shop_decayed=self.shop_decayed)
-        return part
-
     def by_category(self, categories: Ints) -> Floats:
         """Returns (2, C + 2) short- and long-term users by first category, between zeros for no category."""
         group = categories[:, 0] + 1
         sums = np.stack([np.bincount(group, self.decayed[:, half_life], 1) for half_life in (1, 3)])
         return np.pad(sums[:, 1:], ((0, 0), (1, 1)))
 
-    def features(self, categories: Ints, by_category: Floats | None = None) -> Floats:
-        """Returns (N, F) logs: popularity at each half-life and in all, age, and the category's users."""
-        by_category = self.by_category(categories) if by_category is None else by_category
-        columns = [
-            *self.decayed.T,
-            self.totals,
-            np.maximum(self.calendar.ages(self.first_days), 0),
-            *by_category.take(categories[:, 0] + 1, axis=1, mode="clip"),
-        ]
-        features: Floats = np.log1p(np.stack(columns, axis=1, dtype=np.float32))
-        return features
+    def features(self, categories: Ints, by_category: Floats, items: Ints | slice = EVERY) -> Floats:
+        """Returns (M, F) logs: popularity at each half-life and in all, age, and the category's users."""
+        decayed = self.decayed[items]
+        features = np.empty((len(decayed), ITEM_FEATURES), np.float32)
+        features[:, :-4] = decayed
+        features[:, -4] = self.totals[items]
+        features[:, -3] = np.maximum(self.calendar.ages(self.first_days[items]), 0)
+        features[:, -2:] = by_category.take(categories[items, 0] + 1, axis=1, mode="clip").T
+        return np.log1p(features, out=features)
+
+    def _overlaid(self, items: Ints, rows: Ragged) -> Self:
+        """Works out these items' values alone, still by the base's calendar and sums."""
+        now = super()._overlaid(items, rows)
+        if now is not self:
+            own = Activity(rows)
+            vars(own).update(calendar=self.calendar, shop_decayed=self.shop_decayed)
+            for name in _PER_ITEM:
+                vars(now)[name] = patched(getattr(self, name), items, getattr(own, name), len(now.rows))
+        return now
 
     def _rise(self, half_life: int) -> Floats:
         shop = self.shop_decayed
@@ -182,10 +170,6 @@ class Activity(ItemColumn):
         # One more user on each side steadies a rare item's.
         rise: Floats = (self.decayed[:, half_life] + 1) / (expected + 1)
         return rise
-
-    @cached_property
-    def _of_changed(self) -> "Activity":
-        return self.of_items(self.changed)
 
     @cached_property
     def _by_day(self) -> tuple[int, csr_array]:

@@ -1,4 +1,4 @@
-"""What is chosen this very hour, for a shop whose interest turns over faster than by the day.
+"""What is chosen this very hour: in a shop whose interest turns over faster than by the day, or in a burst.
 
 Times are counted in *ticks* of five minutes.
 """
@@ -11,6 +11,7 @@ import numpy as np
 
 from matchtree_core.models.arrays import Arrays, Floats, Ints, Ragged, best, distinct
 from matchtree_core.models.overlay import ItemColumn
+from matchtree_core.models.signals.activity import Activity
 from matchtree_core.schema.records import DAY_MS, TICK_MS, TICKS_KEPT
 
 _HALF_LIVES_MINUTES = (5, 20, 60, 240)
@@ -19,6 +20,12 @@ _MOST_ITEMS = 1000
 _PRIOR_USERS = 0.3
 _STEADYING_USERS = 20
 """So that a few users in a quiet hour leave the list to the model."""
+_BURST_HALF_LIFE_MINUTES = 20
+_BURST_RISE = 5
+_BURST_USERS = 10
+"""A burst is what an item has beyond `_BURST_RISE` times its usual share, and beyond this many users more."""
+_LEAST_BURST = 0.005
+"""A smaller share of the choices would move few lists, and slow them all."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +70,23 @@ class LastHours(ItemColumn):
         items, counts = self._leading(half_life_minutes, _MOST_ITEMS)
         return items, counts / (self._shop_by_age @ _decay(half_life_minutes) + _STEADYING_USERS)
 
+    def bursts(self, activity: Activity) -> tuple[Ints, Floats]:
+        """Does as `shares` for a slow shop, in which only a launch or a flash sale counts."""
+        items = self._candidates(_BURST_HALF_LIFE_MINUTES)
+        items = items[activity.decayed[items, 0] > _BURST_USERS]
+        rows, ages, users = self._counted(items)
+        decay = _decay(_BURST_HALF_LIFE_MINUTES)
+        shop = self._shop_by_age @ decay
+        earlier = np.maximum(activity.decayed[items, 2] - np.bincount(rows.owners, users, len(rows)), 0)
+        usual = (earlier + 1) / (max(activity.shop_decayed[2] - self._shop_by_age.sum(), 0) + 1)
+        counts = np.bincount(rows.owners, decay[ages] * users, len(rows))
+        shares = (counts - _BURST_RISE * usual * shop - _BURST_USERS) / (shop + _STEADYING_USERS)
+        return items[shares > _LEAST_BURST], shares[shares > _LEAST_BURST]
+
     def features(self, items: Ints, totals: Floats, away_ms: int) -> list[Floats]:
         """Returns `QUICK_FEATURES` columns (M,), given the items' users of all time and a user's absence."""
         rows, ages, users = self._counted(items)
+        totals = totals * (totals > 1)
         cells = rows.owners * TICKS_KEPT + ages
         by_age = np.bincount(cells, users, len(items) * TICKS_KEPT).reshape(len(items), TICKS_KEPT)
         decays = np.stack([_decay(each) for each in _HALF_LIVES_MINUTES])  # (half-lives, ages)
@@ -94,15 +115,18 @@ class LastHours(ItemColumn):
 
     def _leading(self, half_life_minutes: int, most: int) -> tuple[Ints, Floats]:
         """Returns up to `most` items, ascending, and their decayed users. Its cost follows the changes."""
-        if self.base:
-            items = distinct(np.concatenate([self.base._contenders(half_life_minutes), self.changed]))
-        else:
-            items = distinct(self.rows.owners[self.rows.values[:, 0] > self._now - TICKS_KEPT])
+        items = self._candidates(half_life_minutes)
         rows, ages, users = self._counted(items)
         counts = np.bincount(rows.owners, _decay(half_life_minutes)[ages] * users, len(rows)).astype(float)
         # Ties at the cut are all left out, so that replicas agree.
         kept = counts > (counts[best(counts, most + 1)].min() if len(counts) > most else 0)
         return items[kept], counts[kept]
+
+    def _candidates(self, half_life_minutes: int) -> Ints:
+        """Returns the items, ascending, among which the most chosen are."""
+        if self.base:
+            return distinct(np.concatenate([self.base._contenders(half_life_minutes), self.changed]))
+        return distinct(self.rows.owners[self.rows.values[:, 0] > self._now - TICKS_KEPT])
 
     def _contenders(self, half_life_minutes: int) -> Ints:
         """Returns the items of a base that can lead later with no further user."""

@@ -10,7 +10,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from matchtree_core.models.arrays import Floats, Ints, Ragged
+from matchtree_core.models.arrays import Floats, Ints, Ragged, read_only
+from matchtree_core.models.jit import compiled
 from matchtree_core.models.overlay import ItemColumn
 from matchtree_core.models.signals.activity import Activity
 from matchtree_core.schema.records import PLACE_BANDS, TRIAL_WEEKS_KEPT
@@ -19,24 +20,21 @@ HALF_LIFE_WEEKS = 2
 FAIR_TRIAL = 2
 """The clicks that an item's impressions should have brought, once it has had a fair trial."""
 _BANDS = len(PLACE_BANDS)
+_DECAY = np.exp2(-np.arange(TRIAL_WEEKS_KEPT) / HALF_LIFE_WEEKS)
 _LEAST_PRIOR = 2
 _MUCH_SHOWN = 30
 _STEADYING_CLICKS = 2
 
 
-class Evidence(NamedTuple):
+class Clicks(NamedTuple):
     """Of M items, decayed."""
 
     clicks: Floats
     expected: Floats
     past: Floats
     """Each one's other users, who did not come from an impression."""
-
-    @property
-    def prior(self) -> Floats:
-        """As many clicks, expected and had. It is strong for an item with a long past."""
-        prior: Floats = _LEAST_PRIOR + np.sqrt(self.past)
-        return prior
+    prior: Floats
+    """As many clicks, expected and had. It is strong for an item with a long past."""
 
     @property
     def log_factors(self) -> Floats:
@@ -63,11 +61,11 @@ class Trials(ItemColumn):
     def updated(self, items: Ints, counts: Sequence[Sequence[Sequence[int]]]) -> Self:
         return self.with_rows(items, Ragged.of_tuples(counts, 4))
 
-    def evidence(self, items: Ints, activity: Activity) -> Evidence:
+    def evidence(self, items: Ints, activity: Activity) -> Clicks:
         shown, clicks = self._by_band(items, activity.today)
         own = clicks.sum(axis=1)
         past = np.maximum(activity.totals[items] - own, 0)
-        return Evidence(own, shown @ self.attention(activity.today), past)
+        return Clicks(own, shown @ self.attention(activity.today), past, _LEAST_PRIOR + np.sqrt(past))
 
     def attention(self, today: int) -> Floats:
         """Returns (B,) the clicks that an impression of a typical item brings in each band of places."""
@@ -95,18 +93,21 @@ class Trials(ItemColumn):
         weights = 1 / (1 + shown / _MUCH_SHOWN)
         return np.stack([(weights * shown).sum(axis=0), (weights * clicks).sum(axis=0)])
 
-    def _by_band(self, items: Ints, today: int) -> tuple[Floats, Floats]:
-        """Returns the items' decayed impressions (M, B) and clicks (M, B)."""
-        rows = self.rows.take(items)
-        weeks, bands, shown, clicks = rows.values.T
-        ages = np.maximum(today // 7 - weeks, 0)
-        weights = np.exp2(-ages / HALF_LIFE_WEEKS) * (ages < TRIAL_WEEKS_KEPT)
-        cells = rows.owners * _BANDS + bands
-        size = len(items) * _BANDS
-        return (
-            np.bincount(cells, weights * shown, size).astype(float).reshape(-1, _BANDS),
-            np.bincount(cells, weights * clicks, size).astype(float).reshape(-1, _BANDS),
-        )
+    def _by_band(self, items: Ints, today: int) -> Floats:
+        """Returns (2, M, B) the items' decayed impressions and clicks."""
+        return _decayed_by_band(*map(read_only, self.rows.spans(items)), today // 7)
+
+
+@compiled
+def _decayed_by_band(starts: Ints, ends: Ints, rows: Ints, this_week: int) -> Floats:
+    sums = np.zeros((2, len(starts), _BANDS))
+    for place in range(len(starts)):
+        for row in range(starts[place], ends[place]):
+            age = max(this_week - rows[row, 0], 0)
+            if age < TRIAL_WEEKS_KEPT:
+                sums[0, place, rows[row, 1]] += _DECAY[age] * rows[row, 2]
+                sums[1, place, rows[row, 1]] += _DECAY[age] * rows[row, 3]
+    return sums
 
 
 def _attention(sums: Floats) -> Floats:

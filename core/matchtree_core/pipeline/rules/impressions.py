@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+from functools import cache
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field
@@ -11,8 +12,10 @@ from matchtree_core.pipeline.rules.base import Rule
 from matchtree_core.schema.fields import Number
 
 if TYPE_CHECKING:
+    from numpy.random import Generator
+
     from matchtree_core.models.arrays import Floats
-    from matchtree_core.models.signals.trials import Evidence
+    from matchtree_core.models.signals.trials import Clicks
     from matchtree_core.pipeline.lookup import Request
     from matchtree_core.pipeline.page import Page
     from matchtree_core.pipeline.queries import Query
@@ -96,16 +99,21 @@ class Explore(Rule[float]):
         return [free[stretch * len(free) // count - 1] for stretch in range(1, count + 1)]
 
     def reorder(self, page: Page, found: Found) -> Found:
-        import numpy as np
-
         if not page.is_exploring:
             return found
         evidence = _evidence(page, found)
-        rng = np.random.default_rng(random.getrandbits(64))
-        return _multiplied(page, found, _DRAWS_POWER * evidence.log_draws(rng) - evidence.log_hopes)
+        return _multiplied(page, found, _DRAWS_POWER * evidence.log_draws(generator()) - evidence.log_hopes)
 
 
-def _evidence(page: Page, found: Found) -> Evidence:
+@cache
+def generator() -> Generator:
+    """Returns the one that draws for every request. Making one costs more than its draws."""
+    from numpy.random import default_rng
+
+    return default_rng(random.getrandbits(64))
+
+
+def _evidence(page: Page, found: Found) -> Clicks:
     catalogue = page.request.catalogue
     return catalogue.trials.evidence(found.items, catalogue.activity)
 

@@ -236,7 +236,7 @@ class RedisClient:
 
 
 class SharedReads:
-    """Has reads that come together share a round trip, which adds a tenth to the peak of `benchmarks load`."""
+    """Sends reads that come together in one round trip. It adds a tenth to `benchmarks load`'s peak."""
 
     def __init__(self, client: RedisClient) -> None:
         self._client = client

@@ -75,6 +75,8 @@ class Feed(Generic[Record]):
         self.position = position
         """The last entry that it has given the records of."""
         self.entries_read = 0
+        self.was_scanned = False
+        """Whether the last poll gave all records, so that any other has gone."""
 
     async def poll(self) -> list[Record]:
         """Gives the records that changed, or all at first and whenever changes may have been missed."""
@@ -93,12 +95,14 @@ class Feed(Generic[Record]):
                 values = await self._read(list(changed))
                 self.position = position
                 self.entries_read += count
+                self.was_scanned = False
                 return values
         everything: dict[bytes, Record] = {}
         async for batch in self.scan():
             everything |= batch
         if position:
             self.entries_read += LONG_FEED_ENTRIES
+        self.was_scanned = True
         return list(everything.values())
 
     async def scan(self) -> AsyncIterator[dict[bytes, Record]]:

@@ -30,7 +30,9 @@ def test_live_traffic_after_an_old_log_goes_on_where_it_ended():
         activity = Activity.of_counts([OLD_LOG[0] | {day: 15}, OLD_LOG[1], {}])
         times = np.array([120, 128, day]) * DAY_MS
         habits = UserStats(np.array([1, 1, 0]), np.zeros(3, int), times, np.ones(3), activity.calendar)
-        return activity.features(np.zeros((3, 1), int)).tolist(), habits.by_item()[1].tolist()
+        categories = np.zeros((3, 1), int)
+        by_category = activity.by_category(categories)
+        return activity.features(categories, by_category).tolist(), habits.by_item()[1].tolist()
 
     assert features(20_000) == features(130) != features(160)
 

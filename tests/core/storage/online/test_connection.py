@@ -1,5 +1,6 @@
 import asyncio
 import signal
+from unittest.mock import patch
 
 import pytest
 from pydantic import SecretStr
@@ -7,6 +8,7 @@ from pydantic import SecretStr
 from matchtree_core.schema.errors import InvalidInputError, UnavailableError
 from matchtree_core.storage.eventlog.archive import catch_up
 from matchtree_core.storage.eventlog.log import EventLog
+from matchtree_core.storage.online.connection import RedisClient, SharedReads
 from matchtree_core.storage.online.pools import POOL_SIZE
 from tests.support.redis_server import RedisServer
 from tests.support.stored import add_events, all_activity, changed, event, read_user, with_store
@@ -97,3 +99,17 @@ def test_a_redis_with_no_room_for_a_connection_is_unavailable_until_it_has(setti
         return await store.read_user("u")
 
     assert not with_store(settings, read).times
+
+
+@pytest.mark.anyio
+async def test_reads_that_come_together_share_round_trips_though_one_is_cancelled(settings):
+    client = RedisClient(settings)
+    await client.run([("SET", f"mt:{number}", number) for number in range(40)])
+    reads = SharedReads(client)
+    with patch.object(client, "_send", wraps=client._send) as send:
+        asked = [asyncio.create_task(reads.read(("GET", f"mt:{number}"))) for number in range(40)]
+        await asyncio.sleep(0)
+        asked.pop(1).cancel()
+        assert [*map(int, await asyncio.gather(*asked))] == [0, *range(2, 40)]
+    assert [len(call.args[1]) for call in send.call_args_list] == [1, 32, 7]
+    await client.close()
