@@ -4,7 +4,9 @@ import asyncio
 import gc
 import hashlib
 import mmap
+import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
@@ -19,7 +21,7 @@ PIECE_BYTES = 2**19
 """Long work goes in pieces of this size, between which a thread behind requests can rest."""
 _BURST_S = 0.0002
 _REST = 2
-_OBJECTS_OF_LARGE_WORK = 1_000_000
+OBJECTS_OF_LARGE_WORK = 1_000_000
 _usual_thresholds: list[int] = []
 """One for each `few_collections` that is under way. The first is that from before them all."""
 _thresholds_lock = threading.Lock()
@@ -66,12 +68,24 @@ def few_collections() -> Iterator[None]:
     """Is for work whose many objects form no cycles, and go when it ends. Walking them stops every thread."""
     with _thresholds_lock:
         _usual_thresholds.append(gc.get_threshold()[0])
-        gc.set_threshold(_OBJECTS_OF_LARGE_WORK)
+        gc.set_threshold(OBJECTS_OF_LARGE_WORK)
     try:
         yield
     finally:
         with _thresholds_lock:
             gc.set_threshold(_usual_thresholds.pop())
+
+
+def stop_with_parent() -> None:
+    """Has a child process get SIGTERM when its parent ends, however that ends."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+
+    def watch() -> None:
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def sha256_of(content: mmap.mmap) -> str:

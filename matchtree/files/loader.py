@@ -1,16 +1,19 @@
 """Checking a file's records as posted ones are checked, and storing them. It needs no running server."""
 
 import asyncio
+import gc
 import os
+import signal
 import sys
 import tempfile
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sized
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import islice
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -29,7 +32,7 @@ from matchtree_core.storage.eventlog.restore import restore_if_lost
 from matchtree_core.storage.online.connection import BacklogFullError
 from matchtree_core.storage.online.store import LiveStore
 from matchtree_core.storage.online.tombstones import erased_until
-from matchtree_core.threads import few_collections
+from matchtree_core.threads import OBJECTS_OF_LARGE_WORK, few_collections, stop_with_parent
 
 Batch = TypeVar("Batch", bound=Sized)
 _Records = list[tuple[list[int], Any]]
@@ -78,7 +81,9 @@ class Loader(ABC, Generic[Batch]):
 
     def load(self, settings: Settings) -> None:
         restore_if_lost(settings)
-        with few_collections(), ThreadPoolExecutor(1) as archiver:
+        # Its process starts on first use, which a small file never comes to. A thread would share the GIL.
+        archiver = ProcessPoolExecutor(1, get_context("spawn"), _prepare_archiver)
+        with few_collections(), archiver:
             asyncio.run(self._load(settings, archiver))
         catch_up(settings)
 
@@ -99,9 +104,8 @@ class Loader(ABC, Generic[Batch]):
     async def _load(self, settings: Settings, archiver: Executor) -> None:
         """While one batch is stored, the next is checked, and earlier ones move into the log."""
         loop = asyncio.get_running_loop()
-        loop.set_default_executor(
-            ThreadPoolExecutor(1)
-        )  # Each thread keeps the most memory that it has used.
+        # Each thread keeps the most memory that it has used.
+        loop.set_default_executor(ThreadPoolExecutor(1))
         archive = partial(loop.run_in_executor, archiver, catch_up, settings)
         batches = self.batches(settings)
         unlogged = 0
@@ -229,6 +233,12 @@ class RecordLoader(Loader[_Records]):
                     )
                     return False
         return True
+
+
+def _prepare_archiver() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches it too, and the parent decides.
+    gc.set_threshold(OBJECTS_OF_LARGE_WORK)
+    stop_with_parent()
 
 
 def rejects_path(source: Path, given: Path | None) -> Path:

@@ -8,7 +8,6 @@ import signal
 import socket
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -28,6 +27,7 @@ from matchtree_core.http.protocol import BoundedHttp
 from matchtree_core.logs import configure_logging
 from matchtree_core.schema.errors import InvalidInputError, MatchtreeError
 from matchtree_core.schema.settings import Settings
+from matchtree_core.threads import stop_with_parent
 
 logger = logging.getLogger(__name__)
 
@@ -126,16 +126,9 @@ def _build_worker_app(settings: Settings, modules: Sequence[str]) -> FastAPI:
     configure_logging()
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A closing terminal signals us too; the parent decides.
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    stop_with_parent()
     try:
         return _build_app(settings, modules)
     except MatchtreeError as error:
         logger.error("%s", error)
         sys.exit(STARTUP_FAILURE)  # With any other status the worker would be started again for ever.
-
-
-def _stop_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)

@@ -18,6 +18,7 @@ KEY_DETAILS = ("event_id", "order_id", "tags")
 """Those that `key_of` reads."""
 _ROUNDINGS = ((1000, 1000), (60_000, 60_000), (900_000, DAY_MS))
 """In every time zone, a day begins on a quarter of an hour."""
+_EMPTY_HASH = blake2b(digest_size=8)
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 
 
@@ -160,7 +161,9 @@ def digest(identity: object) -> str:
 
 
 def digest_bytes(content: bytes) -> str:
-    return _as_key(blake2b(content, digest_size=8).digest())
+    hashed = _EMPTY_HASH.copy()  # It is quicker than a new one.
+    hashed.update(content)
+    return _as_key(hashed.digest())
 
 
 def random_key() -> str:
