@@ -32,6 +32,7 @@ _ENTRIES_PER_READ = 2
 _ITEMS_PER_BATCH = 8000
 _STEPS_PER_BATCH = 150_000
 _TAG_BYTES_PER_BATCH = 500_000
+_RECORD_BYTES_PER_BATCH = 4_000_000
 _BYTES_A_STEP = 64
 """Of one with no tags."""
 NO_ACTIVITY = b"[[],[],{},[]]"
@@ -40,6 +41,16 @@ Step = tuple[str, int, int, str | None, list[str] | None]
 """An item, when it happened, what the users of that day change by, the item before it, and tags given."""
 ReadEntry = Callable[[bytes, bytes], Iterable[Step | TrialStep]]
 """Takes an entry's field and value."""
+
+# KEYS: records.  ARGV: bytes, then ids. Counts the first ids whose records fit in those bytes.
+_COUNT_FITTING = """#!lua flags=no-writes
+local left = tonumber(ARGV[1])
+for n = 2, #ARGV do
+  left = left - redis.call('HSTRLEN', KEYS[1], ARGV[n])
+  if left < 0 then return n - 2 end
+end
+return #ARGV - 1
+"""
 
 # Stores records and the position that they include, unless another writer came first.
 # KEYS: position, records, feed, its longer cap if any.
@@ -90,10 +101,13 @@ def fold_all(client: BlockingRedisClient) -> None:
 def sum_entries(client: BlockingRedisClient, read_entry: ReadEntry) -> bool:
     """Sums each entry exactly once, though a call may be killed at any point and several may run at once."""
     seen = client.run([("GET", keys.ACTIVITY_POSITION)])[0] or b"{}"
-    position = orjson.loads(seen)
-    by_item, more = _read_pending(client, position, read_entry)
+    by_item, position, more = _read_pending(client, seen, read_entry, _ITEMS_PER_BATCH)
     if position == orjson.loads(seen):
         return False
+    sizing = script(_COUNT_FITTING, [keys.records(keys.ACTIVITY)], _RECORD_BYTES_PER_BATCH, *by_item)
+    (fitting,) = client.run([sizing])
+    if fitting < len(by_item):  # A small step still has its item's whole record written.
+        by_item, position, more = _read_pending(client, seen, read_entry, max(fitting, 1))
     stored = _records_of(client, by_item) if by_item else {}
     item_ids = list(stored)
     records = [each for item_id in item_ids for each in (item_id, _summed(stored[item_id], by_item[item_id]))]
@@ -111,9 +125,10 @@ def sum_entries(client: BlockingRedisClient, read_entry: ReadEntry) -> bool:
 
 
 def _read_pending(
-    client: BlockingRedisClient, position: dict[str, str], read_entry: ReadEntry
-) -> tuple[dict[str, list[Step | TrialStep]], bool]:
-    """Gives each item's steps after `position`, which moves past them, and whether any were left."""
+    client: BlockingRedisClient, seen: bytes, read_entry: ReadEntry, most_items: int
+) -> tuple[dict[str, list[Step | TrialStep]], dict[str, str], bool]:
+    """Gives each item's steps after the position `seen`, the position past them, and whether any are left."""
+    position = orjson.loads(seen)
     by_item: dict[str, list[Step | TrialStep]] = defaultdict(list)
     unread = keys.PARTITIONS
     count = 0
@@ -126,12 +141,8 @@ def _read_pending(
         pages = dict(zip(unread, client.run(reads), strict=True))
         for partition, entries in pages.items():
             for entry_id, (field, entry) in entries:
-                if (
-                    len(by_item) >= _ITEMS_PER_BATCH
-                    or count > _STEPS_PER_BATCH
-                    or tag_bytes > _TAG_BYTES_PER_BATCH
-                ):
-                    return by_item, True
+                if len(by_item) >= most_items or count > _STEPS_PER_BATCH or tag_bytes > _TAG_BYTES_PER_BATCH:
+                    return by_item, position, True
                 steps = list(read_entry(field, entry))
                 for step in steps:
                     by_item[step[0]].append(step)
@@ -139,7 +150,7 @@ def _read_pending(
                 tag_bytes += max(len(entry) - _BYTES_A_STEP * len(steps), 0)
                 position[partition] = entry_id.decode()
         unread = tuple(each for each, entries in pages.items() if len(entries) == _ENTRIES_PER_READ)
-    return by_item, False
+    return by_item, position, False
 
 
 def _records_of(client: BlockingRedisClient, by_item: dict[str, list[Step | TrialStep]]) -> dict[str, bytes]:

@@ -119,3 +119,14 @@ def test_a_sum_ends_with_the_entry_that_passes_a_bound(settings, store_client, s
     assert sum_pending(store_client)
     assert all_activity(settings).keys() == {"a"}
     assert summed().keys() == set("abc")
+
+
+def test_a_sum_rewrites_few_large_records_at_once(settings, store_client, summed, monkeypatch):
+    for user in ("tagger", "viewer"):
+        summed()
+        for item in "abc":
+            add_events(settings, [event(user, item, tags=["x" * 200] * (user == "tagger"))])
+    monkeypatch.setattr(activity, "_RECORD_BYTES_PER_BATCH", 600)
+    assert sum_pending(store_client)
+    assert [all_activity(settings)[item].users_by_day[DAY] for item in "abc"] == [2, 2, 1]
+    assert summed()["c"].users_by_day == {DAY: 2}
