@@ -49,7 +49,10 @@ def _common(
 
 def main() -> None:
     # Threads that spin while they wait make training several times slower beside any other work.
-    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # But waking one takes as long as a small operation, so they spin for a moment.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     # SIGTERM unwinds like Ctrl-C, so that leases are given back and child processes stopped.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:  # So does closing the terminal, unless under nohup.
