@@ -23,7 +23,7 @@ from matchtree_core.storage.online.store import LiveStore
 logger = logging.getLogger(__name__)
 
 CHECK_EVERY_S = 1.0
-_LONGEST_REST_S = 1
+_LONGEST_REST_S = 0.8
 _AFTER_FAILURE_S = 3
 _RESTORE_AGAIN_S = 10
 _NEW_LOG_AFTER_S = 10

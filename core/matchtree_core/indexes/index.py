@@ -14,6 +14,8 @@ from matchtree_core.models.mapped import patched
 
 _PAST_WEIGHT = 1.5
 """At 1 it would just take the popularity out of a score. Beyond that it prefers the little known."""
+_CLICKED_WEIGHT = 0.6
+"""For the users who came from impressions. Left in, one click would outweigh any user's taste."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +70,9 @@ class SearchedIndex(Index):
 def _prospects_of(catalogue: Catalogue, items: Ints) -> Floats:
     """Adds what each item may yet prove to be, and takes off its popularity, which leaves the taste."""
     evidence = catalogue.trials.evidence(items, catalogue.activity)
-    values: Floats = (evidence.log_hopes - _PAST_WEIGHT * np.log1p(evidence.past)).astype(np.float32)
+    past = np.log1p(evidence.past)
+    clicked = np.log1p(catalogue.activity.totals[items]) - past
+    values: Floats = (evidence.log_hopes - _PAST_WEIGHT * past - _CLICKED_WEIGHT * clicked).astype(np.float32)
     return values
 
 

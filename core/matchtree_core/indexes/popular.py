@@ -9,12 +9,14 @@ import numpy as np
 from matchtree_core.catalogue.catalogue import Catalogue
 from matchtree_core.indexes.filters import FilterCache
 from matchtree_core.indexes.index import SearchedIndex, prepare_like
-from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, distinct
+from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, best, distinct
 from matchtree_core.models.mapped import Stored, patched
 from matchtree_core.models.tree import Tree
 from matchtree_core.schema.records import DAY_MS
 from matchtree_core.search.ordered import Ranking
+from matchtree_core.search.plain import Found
 
+_MOST_PROVEN = 200
 _RANKINGS = ("popular", "trending", "newest")
 
 
@@ -74,6 +76,37 @@ class PopularIndex(SearchedIndex):
         scores = -np.log(places + np.arange(1, len(order) + 1) / (len(order) + 1))
         scores = patched(base.newest.scores, items[order], scores, len(keys))
         return base.newest.with_moved(scores, items[moved])
+
+    @cached_property
+    def proven(self) -> Found:
+        """The little-known items, ascending, that are clicked more than is usual, each with a log factor.
+
+        An item has few users while it is seldom shown. The factor makes up for that, as far as its clicks go.
+        """
+        catalogue = self.catalogue
+        items = self._shown
+        clicks = catalogue.trials.evidence(items, catalogue.activity)
+        lacking = self._usual_log_users - np.log1p(catalogue.activity.totals[items])
+        logs = (clicks.sureness * lacking).astype(np.float32)
+        kept = np.sort(best(logs, _MOST_PROVEN))
+        return Found(items[kept], logs[kept]).take(logs[kept] > 0)
+
+    @property
+    def _shown(self) -> Ints:
+        """The items, ascending, that were ever shown, or else those that may be proven since the base."""
+        trials = self.catalogue.trials
+        if self.base:
+            return distinct(np.concatenate([self.base.proven.items, trials.changed]))
+        return NO_INDICES if trials.rows.is_empty else np.flatnonzero(trials.rows.lengths)
+
+    @cached_property
+    def _usual_log_users(self) -> float:
+        """Of the item of an impression, on average."""
+        if self.base and self.base._usual_log_users:
+            return self.base._usual_log_users
+        activity = self.catalogue.activity
+        weights = self.catalogue.trials.evidence(self._shown, activity).expected
+        return float(weights @ np.log1p(activity.totals[self._shown]) / (weights.sum() + 1e-9))
 
     @cached_property
     def _ages(self) -> Floats:

@@ -81,6 +81,9 @@ class Retrieval:
                 count = min(2 * count, _MOST_AT_ONCE)
 
     def _take(self, encoded: Encoded, search: Search) -> SearchPass:
+        for rule in self.page.rules:
+            if raised := rule.raised(self.page):
+                search.include(raised)
         found = search.found
         reorderings = {}
         if encoded.rescoring and len(found.items):

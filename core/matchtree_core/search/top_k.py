@@ -152,6 +152,16 @@ class Search:
             reached = reached.take(~is_among(reached.items, items)).joined(self.scored(items))
         self.found = reached.best(self.k)
 
+    def include(self, raised: Found) -> None:
+        """Adds to what it has found those items that would be among it, were they `raised` by so much."""
+        if len(raised.items) and len(self.found.items):
+            is_missing = ~is_among(raised.items, np.sort(self.found.items))
+            items, rises = raised.take(is_missing & self.eligibility.admits(raised.items))
+            if len(items):
+                scored = self.scored(items)
+                found = self.found.joined(scored.take(scored.scores + rises > self.found.scores[-1]))
+                self.found = found.best(len(found.items))
+
     def scored(self, items: Ints) -> Found:
         """Returns any items with the scores that this search would give them."""
         return self.scoring.of_items(self.eligibility.tree.leaf_level, items)

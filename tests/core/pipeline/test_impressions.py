@@ -156,3 +156,23 @@ def test_an_explored_item_has_the_parts_of_its_search(pipeline):
     for row in rows[1::2]:
         assert {"model", "explore"} <= row["explain"].keys()
         assert sum(row["explain"].values()) == pytest.approx(row["score"], abs=1e-3)
+
+
+@pytest.mark.parametrize(("shows", "clicks", "is_listed"), [(60, 40, True), (60, 6, False), (1, 1, False)])
+def test_a_little_known_item_that_is_much_clicked_enters_lists_from_far_below(shows, clicks, is_listed):
+    pipeline, _ = shop_of(np.random.default_rng(0), 600, grouped=False)
+    (best,) = ids_in(pipeline.run(Query(k=1), shown()))
+    tried = ItemActivity(best, {3: clicks}, trials=[(0, 0, shows, clicks)])
+    pipeline = with_trials(pipeline, {})
+    catalogue = pipeline.indexes.catalogue.with_activity([tried])
+    for popular in (pipeline.indexes.popular.following(catalogue), PopularIndex.of(catalogue)):
+        answer = pipeline.following(popular).run(Query(k=3), shown())
+        assert (best in ids_in(answer)) == is_listed
+        assert best not in ids_in(pipeline.following(popular).run(Query(k=3, exclude=[best]), shown()))
+
+
+def test_exploring_takes_off_the_popularity_that_an_items_own_trial_has_brought(pipeline):
+    changes = [ItemActivity("i3"), ItemActivity("i4", {3: 2}, trials=[(0, 0, 20, 2)])]
+    tried = with_trials(pipeline, {}).indexes.catalogue.with_activity(changes)
+    unknown, clicked = PopularIndex.of(tried).prospects[tried.known(["i3", "i4"])]
+    assert clicked < unknown - 0.5

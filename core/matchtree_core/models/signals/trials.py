@@ -47,6 +47,13 @@ class Clicks(NamedTuple):
         logs: Floats = self.log_factors + np.log1p((self.prior + self.clicks) ** -0.5)
         return logs
 
+    @property
+    def sureness(self) -> Floats:
+        """From 0 to 1, that each does better than a typical item. One user's click counts for nothing."""
+        excess = np.maximum(self.clicks - self.expected, 0) * (self.clicks > 1)
+        sureness: Floats = excess / (excess + self.prior)
+        return sureness
+
     def log_draws(self, rng: np.random.Generator) -> Floats:
         logs: Floats = np.log(rng.gamma(self.prior + self.clicks) / (self.prior + self.expected))
         return logs
@@ -95,7 +102,8 @@ class Trials(ItemColumn):
 
     def _by_band(self, items: Ints, today: int) -> Floats:
         """Returns (2, M, B) the items' decayed impressions and clicks."""
-        return _decayed_by_band(*map(read_only, self.rows.spans(items)), today // 7)
+        starts, ends, rows = map(read_only, self.rows.spans(items))
+        return _decayed_by_band(starts, ends, rows, today // 7)
 
 
 @compiled

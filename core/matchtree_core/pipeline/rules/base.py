@@ -75,6 +75,10 @@ class Rule(Generic[Value]):
     def reserve(self, page: Page) -> None:
         """Gives places to items of its own choosing with `page.reserve`, before the search."""
 
+    def raised(self, page: Page) -> Found | None:
+        """Returns a few items that `reorder` may raise from far below, each with the most that it adds."""
+        return None
+
     def reorder(self, page: Page, found: Found) -> Found:
         """Returns what a search found with new scores, best first, before the page takes from it."""
         return found

@@ -64,13 +64,20 @@ class ClickRate(Rule[None]):
     def spare_items(self, request: Request) -> int:
         return _CLICKS_REORDER
 
+    def raised(self, page: Page) -> Found | None:
+        if page.is_exploring or _is_about_something(page.request.query):
+            return None
+        proven = page.indexes.popular.proven
+        return proven._replace(scores=page.temperature * (proven.scores + _MOST_MOVED))
+
     def reorder(self, page: Page, found: Found) -> Found:
         if page.is_exploring:
             return found
-        query = page.request.query
-        is_about_something = query.given_items or query.path.endswith("/search")
-        logs = (1 if is_about_something else _CLICKS_POWER) * _evidence(page, found).log_factors
-        return _multiplied(page, found, logs.clip(-_MOST_MOVED, _MOST_MOVED))
+        logs = _evidence(page, found).log_factors
+        if _is_about_something(page.request.query):
+            return _multiplied(page, found, logs.clip(-_MOST_MOVED, _MOST_MOVED))
+        logs = (_CLICKS_POWER * logs).clip(-_MOST_MOVED, _MOST_MOVED)
+        return _multiplied(page, found, logs + page.indexes.popular.proven.scores_of(found.items))
 
 
 class Explore(Rule[float]):
@@ -111,6 +118,11 @@ def generator() -> Generator:
     from numpy.random import default_rng
 
     return default_rng(random.getrandbits(64))
+
+
+def _is_about_something(query: Query) -> bool:
+    """Popularity has little say in such a list, so clicks have less too."""
+    return bool(query.given_items) or query.path.endswith("/search")
 
 
 def _evidence(page: Page, found: Found) -> Clicks:
