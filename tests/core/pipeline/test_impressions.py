@@ -158,9 +158,9 @@ def test_an_explored_item_has_the_parts_of_its_search(pipeline):
         assert sum(row["explain"].values()) == pytest.approx(row["score"], abs=1e-3)
 
 
-@pytest.mark.parametrize(("shows", "clicks", "is_listed"), [(60, 40, True), (60, 6, False), (1, 1, False)])
+@pytest.mark.parametrize(("shows", "clicks", "is_listed"), [(8, 6, True), (60, 6, False), (1, 1, False)])
 def test_a_little_known_item_that_is_much_clicked_enters_lists_from_far_below(shows, clicks, is_listed):
-    pipeline, _ = shop_of(np.random.default_rng(0), 600, grouped=False)
+    pipeline, _ = shop_of(np.random.default_rng(0), 2000, grouped=False)
     (best,) = ids_in(pipeline.run(Query(k=1), shown()))
     tried = ItemActivity(best, {3: clicks}, trials=[(0, 0, shows, clicks)])
     pipeline = with_trials(pipeline, {})
