@@ -11,6 +11,7 @@ from matchtree_core.indexes.filters import FilterCache
 from matchtree_core.indexes.index import SearchedIndex, prepare_like
 from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, best, distinct
 from matchtree_core.models.mapped import Stored, patched
+from matchtree_core.models.signals.pace import Bursts
 from matchtree_core.models.tree import Tree
 from matchtree_core.schema.records import DAY_MS
 from matchtree_core.search.ordered import Ranking
@@ -78,6 +79,10 @@ class PopularIndex(SearchedIndex):
         return base.newest.with_moved(scores, items[moved])
 
     @cached_property
+    def bursts(self) -> Bursts:
+        return self.catalogue.last_hours.bursts(self.catalogue.activity, self.catalogue.trials)
+
+    @cached_property
     def proven(self) -> Found:
         """The little-known items, ascending, that are clicked more than is usual, each with a log factor.
 
@@ -134,7 +139,9 @@ class PopularIndex(SearchedIndex):
         """Readies another index's rankings, as far as requests have needed its own."""
         index.catalogue.trials.attention(index.catalogue.activity.today)
         same_activity = index.catalogue.activity is self.catalogue.activity
-        prepare_like(self, index, popular=same_activity, trending=same_activity)
+        same_trials = same_activity and index.catalogue.trials is self.catalogue.trials
+        same_hours = same_trials and index.catalogue.last_hours is self.catalogue.last_hours
+        prepare_like(self, index, popular=same_activity, trending=same_activity, bursts=same_hours)
 
 
 def _flat_tree(size: int) -> Tree:

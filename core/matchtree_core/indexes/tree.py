@@ -19,7 +19,7 @@ from matchtree_core.models.signals.user_stats import UserStats
 from matchtree_core.models.tree import Tree
 from matchtree_core.models.tree_model import TreeModel
 from matchtree_core.schema.records import UserRecord
-from matchtree_core.search.plain import Found
+from matchtree_core.search.plain import NOTHING_FOUND, Found
 from matchtree_core.search.searchable import Searchable, UserInputs
 from matchtree_core.search.signals import Signals
 from matchtree_core.search.top_k import Scoring
@@ -64,11 +64,9 @@ class TreeIndex(SearchedIndex):
 
     @cached_property
     def chosen_now(self) -> Found:
-        """The last minutes' most chosen items, ascending, with their shares. A slow shop has only bursts."""
-        last_hours = self.catalogue.last_hours
-        if pace := self.model.pace:
-            return Found(*last_hours.shares(pace.half_life_minutes))
-        return Found(*last_hours.bursts(self.catalogue.activity))
+        """The last minutes' most chosen items, ascending, with their shares. A slow shop has none."""
+        pace = self.model.pace
+        return Found(*self.catalogue.last_hours.shares(pace.half_life_minutes)) if pace else NOTHING_FOUND
 
     def inputs(
         self, user: UserRecord, interests: Ints, context: Context | None, may_repeat: bool = False

@@ -8,7 +8,7 @@ from matchtree_core.indexes import Indexes
 from matchtree_core.indexes.filters import FilterCache
 from matchtree_core.indexes.likeness import Likeness
 from matchtree_core.models.arrays import Floats, Ints, is_among
-from matchtree_core.pipeline.live_counts import LiveCounts
+from matchtree_core.pipeline.live_counts import LiveCounts, with_bursts
 from matchtree_core.pipeline.lookup import Request
 from matchtree_core.pipeline.queries import (
     AgainQuery,
@@ -114,10 +114,8 @@ def _own_list(request: Request, indexes: Indexes) -> Encoded:
     encoded = _for_user(request, indexes)
     live = LiveCounts.of(request, indexes, encoded.scoring, encoded.filters.tree, with_followers=True)
     if not (live and indexes.tree):
-        return encoded
-    rescoring = encoded.rescoring
-    if indexes.tree.model.pace:
-        rescoring = Rescoring.of(request, indexes.tree, request.inputs_for(indexes.tree), live)
+        return _with_bursts(request, indexes, encoded)
+    rescoring = Rescoring.of(request, indexes.tree, request.inputs_for(indexes.tree), live)
     return replace(encoded, scoring=live.scoring, rescoring=rescoring)
 
 
@@ -135,7 +133,12 @@ def _for_user(request: Request, indexes: Indexes) -> Encoded:
 def _trending(request: Request, indexes: Indexes) -> Encoded:
     encoded = _in_context(request, indexes, "trend", indexes.popular.trending, "rising")
     live = LiveCounts.of(request, indexes, encoded.scoring, encoded.filters.tree, with_followers=False)
-    return replace(encoded, scoring=live.scoring) if live else encoded
+    return replace(encoded, scoring=live.scoring) if live else _with_bursts(request, indexes, encoded)
+
+
+def _with_bursts(request: Request, indexes: Indexes, encoded: Encoded) -> Encoded:
+    scoring = with_bursts(request, indexes, encoded.scoring)
+    return encoded if scoring is encoded.scoring else replace(encoded, scoring=scoring)
 
 
 def _again(request: Request, indexes: Indexes) -> Encoded:

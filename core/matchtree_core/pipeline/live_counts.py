@@ -1,7 +1,6 @@
-"""The last hours' counts as one user meets them.
+"""The last hours' counts as one user meets them. They raise items in the search, whatever their age or node.
 
-They raise items in the search, whatever their age or their node, and they are inputs of the re-scorer.
-A slow shop has only bursts, of which its re-scorer has learnt nothing.
+In a shop whose interest turns over within hours they are inputs of the re-scorer too. Any other has bursts.
 """
 
 from dataclasses import dataclass
@@ -43,15 +42,14 @@ class LiveCounts:
         """Mixes the counts into a scoring of this tree, if the model and the request call for them."""
         index = indexes.tree
         weight = (request.query.weights or {}).get("trend", 1)
-        if not (index and weight and len(index.chosen_now.items)):
+        if not (index and index.model.pace and weight and len(index.chosen_now.items)):
             return None
         kept = request.interests >= 0
         history = request.interests[kept]
         counted = {"now": index.chosen_now}
-        pace = index.model.pace
-        if pace and with_followers:
+        if with_followers:
             counted["followers"] = Found(*indexes.cooccurrence.followers.rates(history))
-        odds = weight * (pace.share / (1 - pace.share) if pace else 1) / len(counted)
+        odds = weight * index.model.pace.share / (1 - index.model.pace.share) / len(counted)
         # The model's rates become shares by their sum, most of which lies on these items.
         likely = [
             indexes.popular.popular.between(0, _POPULAR_SUMMED),
@@ -81,6 +79,23 @@ class LiveCounts:
             *np.broadcast_to(user[:, None], (len(user), len(found.items))),
         ]
         return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def with_bursts(request: Request, indexes: Indexes, scoring: Scoring) -> Scoring:
+    """Multiplies each bursting item's rate by as much for every user, so that their tastes still count."""
+    weight = (request.query.weights or {}).get("trend", 1)
+    if not weight or (indexes.tree and indexes.tree.model.pace):
+        return scoring
+    items, shares, counted = indexes.popular.bursts
+    if not len(items):
+        return scoring
+    signals = indexes.tree.searchable.signals if indexes.tree else None
+    # A score by the day's counts has some of the burst in it already.
+    if ranking := scoring.ranking:
+        counted = np.exp(ranking.scores[items]) / ranking.total_rate
+    elif signals and signals.weights.trend_fade_days != 0 and scoring.terms:
+        counted = signals.shares_of(scoring.terms.tree, items)
+    return scoring.with_bonus("now", Found(items, np.log1p(weight * shares / counted).astype(np.float32)))
 
 
 def _suited(shares: Found, scoring: Scoring) -> Found:

@@ -26,7 +26,7 @@ _IN_WORDS = {
     "dislike": "this user's dislikes",
 }
 _LIVE_COUNTS = {
-    "now": (" The last hours' choices raised it.", " Too few others chose it in the last hours."),
+    "now": (" Others' latest choices raised it.", " Too few others have lately chosen it."),
     "followers": (" It follows this user's items.", " No two users lately chose it after this user's items."),
 }
 

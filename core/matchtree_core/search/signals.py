@@ -79,6 +79,12 @@ class Signals:
         """Returns (M, F) the items' present features."""
         return self.activity.features(self.categories, self.by_category, items)
 
+    def shares_of(self, tree: Tree, items: Ints) -> Floats:
+        """Returns the share of all users' choices that the trend term stands for, for each item."""
+        logs = self.slot_trend[tree.slots[-1][items]] + self.scale * self.usage[items] + self.mean_rise
+        shares: Floats = np.exp(logs - np.logaddexp.reduce(self.rates[0]))
+        return shares
+
     def with_changes(
         self, tree: Tree, usage: Floats, activity: Activity, categories: Ints, described: Ints
     ) -> Self:

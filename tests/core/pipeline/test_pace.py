@@ -113,21 +113,26 @@ def test_the_last_minutes_lead_the_list_unless_the_shop_is_slow():
 
 
 @pytest.mark.parametrize(
-    ("usual", "lately", "leads"),
-    [(1, 60, True), (1, 9, False), (50_000, 60, False)],
-    ids=["a flash sale", "a few users", "a best seller's usual hour"],
+    ("usual", "lately", "clicks", "is_burst"),
+    [(1, 60, 0, True), (1, 9, 0, False), (50_000, 60, 0, False), (1, 60, 55, False)],
+    ids=["a flash sale", "a few users", "a best seller's usual hour", "clicks on our own lists"],
 )
-def test_in_a_slow_shop_a_burst_leads_the_list_until_it_has_passed(usual, lately, leads):
-    slow, _ = shop_of(np.random.default_rng(0), 60, grouped=False)
-    slow = pipeline_of(replace(slow.indexes.tree.model, signals=None), slow.indexes.catalogue)
-    user = user_of("i2")
-    worst = ids_in(slow.run(Query(k=60), user))[-1]
+def test_in_a_slow_shop_a_burst_raises_its_item_alike_for_all_until_it_has_passed(
+    usual, lately, clicks, is_burst
+):
+    trained, _ = shop_of(np.random.default_rng(0), 60, grouped=False)
+    untrained = replace(trained, indexes=replace(trained.indexes, tree=None))
 
-    def first_after(tick):
-        sale = ItemActivity(worst, {2: usual, 3: lately}, last_hours=[(NOW, lately)])
+    def raised(pipeline, tick, user):
+        sale = ItemActivity(
+            "i7", {2: usual, 3: lately}, trials=[(0, 0, 99, clicks)], last_hours=[(NOW, lately)]
+        )
         other = ItemActivity("i2", {2: 5000, 3: 30}, last_hours=[(tick, 30)])
-        catalogue = slow.indexes.catalogue.with_activity([sale, other])
-        return ids_in(slow.following(PopularIndex.of(catalogue)).run(Query(k=1), user))[0]
+        popular = PopularIndex.of(pipeline.indexes.catalogue.with_activity([sale, other]))
+        (row,) = pipeline.following(popular).run(Query(allow=["i7"], explain=True), user).rows()
+        return row["explain"].get("now", 0)
 
-    assert (first_after(NOW) == worst) == leads
-    assert first_after(NOW + 24) != worst
+    for pipeline in (trained, untrained):
+        assert (raised(pipeline, NOW, user_of("i2")) > 4) == is_burst
+        assert raised(pipeline, NOW, user_of("i2")) == raised(pipeline, NOW, user_of("i9"))
+        assert raised(pipeline, NOW + 24, user_of("i2")) == 0

@@ -5,13 +5,14 @@ Times are counted in *ticks* of five minutes.
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from matchtree_core.models.arrays import Arrays, Floats, Ints, Ragged, best, distinct
 from matchtree_core.models.overlay import ItemColumn
 from matchtree_core.models.signals.activity import Activity
+from matchtree_core.models.signals.trials import Trials
 from matchtree_core.schema.records import DAY_MS, TICK_MS, TICKS_KEPT
 
 _HALF_LIVES_MINUTES = (5, 20, 60, 240)
@@ -46,6 +47,15 @@ class Pace:
         return {}
 
 
+class Bursts(NamedTuple):
+    items: Ints
+    """Ascending."""
+    shares: Floats
+    """Each burst's, of the shop's latest choices."""
+    usual: Floats
+    """Each item's share of the choices before it."""
+
+
 @dataclass(frozen=True)
 class LastHours(ItemColumn):
     """Row `i` holds item i's (tick, users) pairs. A user counts in their first tick of a day."""
@@ -70,18 +80,22 @@ class LastHours(ItemColumn):
         items, counts = self._leading(half_life_minutes, _MOST_ITEMS)
         return items, counts / (self._shop_by_age @ _decay(half_life_minutes) + _STEADYING_USERS)
 
-    def bursts(self, activity: Activity) -> tuple[Ints, Floats]:
-        """Does as `shares` for a slow shop, in which only a launch or a flash sale counts."""
+    def bursts(self, activity: Activity, trials: Trials) -> Bursts:
+        """Finds the items that are suddenly chosen far more than usual, as at a launch or in a flash sale."""
         items = self._candidates(_BURST_HALF_LIFE_MINUTES)
         items = items[activity.decayed[items, 0] > _BURST_USERS]
         rows, ages, users = self._counted(items)
         decay = _decay(_BURST_HALF_LIFE_MINUTES)
         shop = self._shop_by_age @ decay
-        earlier = np.maximum(activity.decayed[items, 2] - np.bincount(rows.owners, users, len(rows)), 0)
+        of_ten_days = activity.decayed[items, 2]
+        earlier = np.maximum(of_ten_days - np.bincount(rows.owners, users, len(rows)), 0)
         usual = (earlier + 1) / (max(activity.shop_decayed[2] - self._shop_by_age.sum(), 0) + 1)
-        counts = np.bincount(rows.owners, decay[ages] * users, len(rows))
+        # Users who came from our own lists would have a burst feed itself.
+        unprompted = np.maximum(1 - trials.evidence(items, activity).clicks / of_ten_days, 0)
+        counts = unprompted * np.bincount(rows.owners, decay[ages] * users, len(rows))
         shares = (counts - _BURST_RISE * usual * shop - _BURST_USERS) / (shop + _STEADYING_USERS)
-        return items[shares > _LEAST_BURST], shares[shares > _LEAST_BURST]
+        kept = shares > _LEAST_BURST
+        return Bursts(items[kept], shares[kept], usual[kept])
 
     def features(self, items: Ints, totals: Floats, away_ms: int) -> list[Floats]:
         """Returns `QUICK_FEATURES` columns (M,), given the items' users of all time and a user's absence."""
