@@ -18,6 +18,8 @@ from matchtree_core.search.ordered import Ranking
 from matchtree_core.search.plain import Found
 
 _MOST_PROVEN = 200
+_SURE_POWER = 1.5
+"""Where clicks leave no doubt, they must also outweigh what the model has guessed of a new item."""
 _RANKINGS = ("popular", "trending", "newest")
 
 
@@ -92,7 +94,7 @@ class PopularIndex(SearchedIndex):
         items = self._shown
         clicks = catalogue.trials.evidence(items, catalogue.activity)
         lacking = self._usual_log_users - np.log1p(catalogue.activity.totals[items])
-        logs = (clicks.sureness * lacking).astype(np.float32)
+        logs = (clicks.sureness * (lacking + _SURE_POWER * clicks.log_factors)).astype(np.float32)
         kept = np.sort(best(logs, _MOST_PROVEN))
         return Found(items[kept], logs[kept]).take(logs[kept] > 0)
 
