@@ -6,6 +6,7 @@ them. SASRec tries up to `--epochs` passes, and prints each one's figure.
 """
 
 import time
+from copy import deepcopy
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, partial
@@ -181,10 +182,10 @@ def sasrec(validation, test, epochs):
         model.fit_partial(dataset, min_epochs=1, max_epochs=1)
         history.append(validated(validation, rectools_lists(model, validation), len(history) + 1))
         if np.argmax(history) == len(history) - 1:
-            best = model.dumps()
+            best = deepcopy(model.lightning_model.state_dict())
     passes = np.argmax(history) + 1
     if validation.events is test.events:
-        model = SASRecModel.loads(best)
+        model.lightning_model.load_state_dict(best)
     else:
         model = new_model(epochs=int(passes)).fit(rectools_dataset(test.events))
     return f"{passes} of {len(history)} passes", rectools_lists(model, test)

@@ -12,7 +12,7 @@ from matchtree_core.indexes.filters import FilterCache
 from matchtree_core.models.arrays import Floats, Ints, distinct
 from matchtree_core.models.mapped import patched
 
-_PAST_WEIGHT = 1.5
+_PAST_WEIGHT = 2.2
 """At 1 it would just take the popularity out of a score. Beyond that it prefers the little known."""
 _CLICKED_WEIGHT = 0.6
 """For the users who came from impressions. Left in, one click would outweigh any user's taste."""

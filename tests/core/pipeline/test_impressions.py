@@ -176,3 +176,10 @@ def test_exploring_takes_off_the_popularity_that_an_items_own_trial_has_brought(
     tried = with_trials(pipeline, {}).indexes.catalogue.with_activity(changes)
     unknown, clicked = PopularIndex.of(tried).prospects[tried.known(["i3", "i4"])]
     assert clicked < unknown - 0.5
+
+
+def test_old_clicks_do_not_become_users_who_came_by_themselves(pipeline):
+    catalogue = pipeline.indexes.catalogue
+    catalogue = catalogue.with_activity([ItemActivity("i3", {3: 40}, trials=[(-4, 0, 99, 32)])])
+    counted = catalogue.trials.evidence(catalogue.known(["i3"]), catalogue.activity)
+    assert (counted.clicks[0], counted.past[0]) == (8, 8)

@@ -69,10 +69,10 @@ class Trials(ItemColumn):
         return self.with_rows(items, Ragged.of_tuples(counts, 4))
 
     def evidence(self, items: Ints, activity: Activity) -> Clicks:
-        shown, clicks = self._by_band(items, activity.today)
-        own = clicks.sum(axis=1)
-        past = np.maximum(activity.totals[items] - own, 0)
-        return Clicks(own, shown @ self.attention(activity.today), past, _LEAST_PRIOR + np.sqrt(past))
+        shown, clicks, undecayed = self._by_band(items, activity.today)
+        past = np.maximum(activity.totals[items] - undecayed.sum(axis=1), 0)
+        expected = shown @ self.attention(activity.today)
+        return Clicks(clicks.sum(axis=1), expected, past, _LEAST_PRIOR + np.sqrt(past))
 
     def attention(self, today: int) -> Floats:
         """Returns (B,) the clicks that an impression of a typical item brings in each band of places."""
@@ -96,25 +96,26 @@ class Trials(ItemColumn):
 
     def _sums(self, items: Ints, today: int) -> Floats:
         """Returns (2, B) some items' impressions and clicks, of which no one item adds many."""
-        shown, clicks = self._by_band(items, today)
+        shown, clicks, _ = self._by_band(items, today)
         weights = 1 / (1 + shown / _MUCH_SHOWN)
         return np.stack([(weights * shown).sum(axis=0), (weights * clicks).sum(axis=0)])
 
     def _by_band(self, items: Ints, today: int) -> Floats:
-        """Returns (2, M, B) the items' decayed impressions and clicks."""
+        """Returns (3, M, B) the items' decayed impressions and clicks, and their clicks in full."""
         starts, ends, rows = map(read_only, self.rows.spans(items))
         return _decayed_by_band(starts, ends, rows, today // 7)
 
 
 @compiled
 def _decayed_by_band(starts: Ints, ends: Ints, rows: Ints, this_week: int) -> Floats:
-    sums = np.zeros((2, len(starts), _BANDS))
+    sums = np.zeros((3, len(starts), _BANDS))
     for place in range(len(starts)):
         for row in range(starts[place], ends[place]):
             age = max(this_week - rows[row, 0], 0)
             if age < TRIAL_WEEKS_KEPT:
                 sums[0, place, rows[row, 1]] += _DECAY[age] * rows[row, 2]
                 sums[1, place, rows[row, 1]] += _DECAY[age] * rows[row, 3]
+                sums[2, place, rows[row, 1]] += rows[row, 3]
     return sums
 
 
