@@ -66,6 +66,7 @@ def build(settings: Settings) -> Part:
                 jobs.create_task(repeat(report, stopping, 8 * loader.look_every_s))
                 jobs.create_task(repeat(lists.warm_search, stopping, 1))
                 jobs.create_task(repeat(users.tend, stopping, 5))
+                jobs.create_task(repeat(lambda: asyncio.to_thread(return_free_memory), stopping, 10))
                 jobs.create_task(repeat(lists.send_counts, stopping, 1.5))
                 try:
                     yield

@@ -1,4 +1,4 @@
-"""Gives memory back to the system after a model or a catalogue is dropped."""
+"""Gives memory back to the system after a model or a state of the catalogue is dropped."""
 
 import ctypes
 import multiprocessing

@@ -25,7 +25,7 @@ LINES_PER_ENTRY = 2000
 _FIRST_PAGE = 16
 _PAGE = 1000
 _PAGE_BYTES = 2_000_000
-_SCAN_BATCH = 500_000
+_SCAN_BATCH = 200_000
 
 # Appends an entry of ARGV[2] lines, and keeps about ARGV[3]. An entry's id is the count of lines so far,
 # and a random number by which a follower can tell that the stream has begun again.
