@@ -108,7 +108,7 @@ class PopularIndex(SearchedIndex):
 
     @cached_property
     def _usual_log_users(self) -> float:
-        """Of the item of an impression, on average."""
+        """The mean log of the shown items' users, each weighed by how much it was shown."""
         if self.base and self.base._usual_log_users:
             return self.base._usual_log_users
         activity = self.catalogue.activity
@@ -138,12 +138,13 @@ class PopularIndex(SearchedIndex):
         return index
 
     def _ready(self, index: "PopularIndex") -> None:
-        """Readies another index's rankings, as far as requests have needed its own."""
+        """Readies what every list reads of another index, and the rankings that requests have needed."""
         index.catalogue.trials.attention(index.catalogue.activity.today)
         same_activity = index.catalogue.activity is self.catalogue.activity
         same_trials = same_activity and index.catalogue.trials is self.catalogue.trials
         same_hours = same_trials and index.catalogue.last_hours is self.catalogue.last_hours
         prepare_like(self, index, popular=same_activity, trending=same_activity, bursts=same_hours)
+        _ = index.bursts, index.proven
 
 
 def _flat_tree(size: int) -> Tree:
