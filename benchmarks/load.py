@@ -5,6 +5,8 @@ The shop and model are those of `placements`, or else a `--task` that `matchtree
 side. `--peak-only` ends after the first table.
 """
 
+import asyncio
+import os
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -26,12 +28,17 @@ from benchmarks.support.deployment import (
 from benchmarks.support.tables import print_heading, print_row
 from benchmarks.support.traffic import after, lists_for, load, median_and_p99, post
 from benchmarks.versus import both_deployed
+from matchtree_core.live.snapshot_builder import build_snapshot
+from matchtree_core.registry.snapshot_files import SnapshotFiles
 from tests.support.servers import client_of, environment, free_port, started
 
 USERS = 2000
 ROUNDS = 5
 EVENTS_A_SECOND = 5000
 EVENTS_A_POST = 250
+POSTS_A_SECOND = EVENTS_A_SECOND / EVENTS_A_POST
+LEAD_S = 2
+"""Events begin this long before a turn, so that the worker follows them throughout it."""
 
 
 @contextmanager
@@ -74,22 +81,33 @@ def compare_with_events(deployment, data, calls, rate, seconds):
     """The task's own events are posted again, as of now. The API's CPU time includes following them."""
     batches = data.events.select("user_id", "item_id").head(200_000).iter_slices(EVENTS_A_POST)
     posts = [post("/v1/events", rows.to_dicts()) for rows in batches]
+    turns = {"No events": [], f"{EVENTS_A_SECOND:,} events a second": []}
+    quiet, busy = turns.values()
 
-    def measure(name, is_over):
+    def measure():
         before = cpu_seconds(http.process)
-        times = load(http, calls, is_over, rate)
-        cpu_ms = 1000 * (cpu_seconds(http.process) - before) / len(times)
-        print_row(name, f"{cpu_ms:.2f}", *median_and_p99(times))
+        times = load(http, calls, after(seconds), rate)
+        return cpu_seconds(http.process) - before, times
 
+    if SnapshotFiles(deployment.settings).names():  # A kept one is due for renewal, which `swaps` measures.
+        asyncio.run(build_snapshot(deployment.settings, []))
+        os.sync()
     with deployment.running("serve") as http, deployment.running("features") as features:
         wait_until_serving(http)
-        wait_until_settled(http)
-        print_heading("At a quarter of the peak", "CPU, ms", "Median, ms", "p99, ms")
-        measure("No events", after(seconds))
-        with ThreadPoolExecutor(1) as pool:
-            posting = pool.submit(load, features, posts, after(seconds), EVENTS_A_SECOND / EVENTS_A_POST)
-            measure(f"{EVENTS_A_SECOND:,} events a second", posting.done)
-            posting.result()
+        for number in range(ROUNDS):
+            wait_until_settled(http)
+            quiet.append(measure())
+            with ThreadPoolExecutor(1) as pool:
+                own = posts[number * len(posts) // ROUNDS :]
+                posting = pool.submit(load, features, own, after(LEAD_S + seconds), POSTS_A_SECOND)
+                time.sleep(LEAD_S)
+                busy.append(measure())
+                posting.result()
+    print_heading("At a quarter of the peak", "CPU, ms", "Median, ms", "p99, ms")
+    for name, measured in turns.items():
+        cpu, times = zip(*measured, strict=True)
+        times = np.hstack(times)
+        print_row(name, f"{1000 * sum(cpu) / len(times):.2f}", *median_and_p99(times))
 
 
 def is_rescored(http, user_id):
@@ -140,5 +158,5 @@ def main(
             return
         one = megabytes_of(deployment, 1, calls, seconds)
         two = megabytes_of(deployment, 2, calls, seconds)
-        compare_with_events(deployment, data, calls, rate / 4, 4 * seconds)
+        compare_with_events(deployment, data, calls, rate / 4, seconds)
     print(f"\nBeside the mapped files, one worker takes {one:,.0f} MB, and a second {two - one:,.0f} more.")

@@ -1,5 +1,6 @@
 """A Redis and a data folder on loopback, driven through the `matchtree` command and HTTP."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -63,6 +64,7 @@ def deployed(prepare=None, keep=None, program=MATCHTREE, redis_flags=(), **setti
     with tempfile.TemporaryDirectory() as folder:
         if is_kept:
             shutil.copytree(keep, folder, dirs_exist_ok=True)
+            os.sync()  # Or the disk would be busy with it during the first measurements.
         with RedisServer(Path(folder, "redis"), *redis_flags) as redis:
             settings = Settings(redis_url=redis.url, data_dir=Path(folder, "data"), **settings)
             deployment = Deployment(redis, settings, program)

@@ -19,8 +19,9 @@ from typing import TypeVar, TypeVarTuple
 SMALL_BYTES = 4096
 PIECE_BYTES = 2**19
 """Long work goes in pieces of this size, between which a thread behind requests can rest."""
-_BURST_S = 0.0002
-_REST = 2
+_LONGEST_WAIT_S = 0.002
+_TURN_S = 0.001
+"""While requests keep coming, a thread behind them waits that long, and then works this long."""
 OBJECTS_OF_LARGE_WORK = 1_000_000
 _usual_thresholds: list[int] = []
 """One for each `few_collections` that is under way. The first is that from before them all."""
@@ -30,6 +31,26 @@ _is_behind = ContextVar("is_behind", default=False)
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 Row = TypeVar("Row")
+
+
+class _Requests:
+    """The event loop enters it for each request, so that threads know when they are in the way."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.are_answered = threading.Event()
+
+    def __enter__(self) -> None:
+        self.count += 1
+        self.are_answered.clear()
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+        if not self.count:
+            self.are_answered.set()
+
+
+requests_under_way = _Requests()
 
 
 async def off_loop(size: int, work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
@@ -45,7 +66,7 @@ def free_singly(rows: list[Row]) -> None:
 
 @contextmanager
 def behind_requests(applies: bool = True) -> Iterator[None]:
-    """Has `in_thread` give way to requests, for which its work takes three times as long or more."""
+    """Has `in_thread` give way to requests. On a busy server its work then takes three times as long."""
     token = _is_behind.set(applies)
     try:
         yield
@@ -97,15 +118,15 @@ def sha256_of(content: mmap.mmap) -> str:
 
 
 def _give_way() -> None:
-    """Lowers this thread's priority, and has it rest between calls, since the GIL knows no priority."""
+    """Has this thread wait between its calls while there are requests, since the GIL knows no priority."""
     if sys.platform == "linux":  # Only there has a thread a priority of its own.
         os.nice(10)
-    rested_at = time.thread_time()
+    turn_ends = 0.0
 
-    def rest_if_due(*_: object) -> None:
-        nonlocal rested_at
-        if (worked := time.thread_time() - rested_at) > _BURST_S:
-            time.sleep(_REST * worked)
-            rested_at = time.thread_time()
+    def wait_if_due(*_: object) -> None:
+        nonlocal turn_ends
+        if requests_under_way.count and time.perf_counter() > turn_ends:
+            if not requests_under_way.are_answered.wait(_LONGEST_WAIT_S):
+                turn_ends = time.perf_counter() + _TURN_S
 
-    sys.setprofile(rest_if_due)
+    sys.setprofile(wait_if_due)

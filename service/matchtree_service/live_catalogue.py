@@ -101,11 +101,11 @@ class LiveCatalogue:
             self.is_stale = True
 
     async def follow_activity(self) -> None:
-        with suppress(UnavailableError):
+        with suppress(UnavailableError), behind_requests(self.is_large):
             await self._follow(Follower.follow_activity)
 
     async def follow_recent(self) -> None:
-        with suppress(UnavailableError):
+        with suppress(UnavailableError), behind_requests(self.is_large):
             await self._follow(Follower.follow_recent)
 
     async def follow_snapshots(self) -> None:
@@ -165,7 +165,7 @@ class LiveCatalogue:
     async def _index(self) -> None:
         """Brings the pipelines up to the follower. That keeps its catalogue if this fails."""
         if self._follower.catalogue is not self._popular.catalogue:
-            self._pipelines = await asyncio.to_thread(_following, self._pipelines, self._follower.catalogue)
+            self._pipelines = await in_thread(_following, self._pipelines, self._follower.catalogue)
 
     async def _rebuild_if_due(self) -> None:
         """Merges the changes, which holds up later ones. So a large catalogue leaves that to a snapshot."""

@@ -1,7 +1,6 @@
 import asyncio
 import gc
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from unittest.mock import Mock
 
 import pytest
@@ -11,21 +10,18 @@ from matchtree_core.threads import few_collections
 
 
 @pytest.mark.parametrize("is_behind", [True, False])
-def test_only_work_behind_requests_rests_between_its_calls(is_behind, monkeypatch):
-    monkeypatch.setattr(threads, "_BURST_S", -1)
-    monkeypatch.setattr(threads, "time", clock := Mock(thread_time=time.thread_time))
-
-    def work(numbers):
-        clock.sleep.reset_mock()
-        return [abs(each) for each in numbers], clock.sleep.call_count
+@pytest.mark.parametrize("has_request", [True, False])
+def test_only_work_behind_requests_waits_and_only_while_there_is_one(is_behind, has_request, monkeypatch):
+    monkeypatch.setattr(threads, "_TURN_S", -1)
+    answered = threads.requests_under_way.are_answered
+    monkeypatch.setattr(answered, "wait", wait := Mock(wraps=answered.wait))
 
     async def run():
-        with threads.behind_requests(is_behind):
-            return await threads.in_thread(work, [-1, 2, -3])
+        with threads.behind_requests(is_behind), threads.requests_under_way if has_request else nullcontext():
+            return await threads.in_thread(lambda: [abs(each) for each in (-1, 2, -3)])
 
-    result, rests = asyncio.run(run())
-    assert result == [1, 2, 3]
-    assert rests >= 3 if is_behind else not rests
+    assert asyncio.run(run()) == [1, 2, 3]
+    assert wait.call_count >= 3 if is_behind and has_request else not wait.called
 
 
 def test_collections_are_few_until_the_last_of_overlapping_works_ends():

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -198,8 +199,12 @@ class Catalogue:
         if not changes:
             return self
         items = self.items.add_all([change.item_id for change in changes])
-        predecessors = self.items.add_all([each for change in changes for each in change.predecessors])
-        lengths = np.array([len(change.predecessors) for change in changes])
+        order = items.argsort()  # Each column then reads its rows front to back.
+        items = items[order]
+        changes = [changes[place] for place in order.tolist()]
+        predecessor_ids = [change.predecessors for change in changes]
+        predecessors = self.items.add_all(chain.from_iterable(predecessor_ids))
+        lengths = np.fromiter(map(len, predecessor_ids), np.int64)
         last_hours = Ragged.of_tuples([change.last_hours for change in changes], 2)
         now = self._grown()
         return now._changed(
@@ -211,6 +216,8 @@ class Catalogue:
 
     def with_given_tags(self, items: Ints, given: Sequence[Mapping[str, int]]) -> Self:
         """Takes how often users gave each of these items each tag."""
+        if self.given_tags.rows.is_empty and not any(given):
+            return self._within_bounds()
         counts = Ragged.of([*each.values()] for each in given)
         return self._changed(
             given_tags=self.given_tags.updated(items, given),

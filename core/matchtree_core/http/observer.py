@@ -13,6 +13,7 @@ from matchtree_core.http.errors import refusal
 from matchtree_core.http.metrics import REQUEST_SECONDS
 from matchtree_core.logs import write_line
 from matchtree_core.schema.errors import MatchtreeError
+from matchtree_core.threads import requests_under_way
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +50,8 @@ class Observer:
             await send(message)
 
         try:
-            await self._app(scope, receive, send_with_id)
+            with requests_under_way:
+                await self._app(scope, receive, send_with_id)
         except Exception:
             logger.exception("A request failed.", extra={"request_id": state["request_id"]})
             if not status:

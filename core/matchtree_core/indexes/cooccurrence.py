@@ -113,7 +113,7 @@ class CooccurrenceIndex:
         """Returns the log of how much these items raise each other item's chance, by ascending item."""
         raised = [self._raised_by(item, _LENDERS // len(given)) for item in given[:, None]]
         items, sums = summed([Found(each.items, each.scores**_POWER) for each in raised])
-        shares = (sums / max(len(given), 1)) ** (1 / _POWER) * self._rise[items] ** _RISE_POWER
+        shares = (sums / max(len(given), 1)) ** (1 / _POWER) * self.catalogue.activity.rise(items) ** _RISE_POWER
         shares[is_among(items, given)] = 0
         if closeness and len(items):
             strongest = best(shares, _STRONGEST)
@@ -141,10 +141,6 @@ class CooccurrenceIndex:
     @cached_property
     def followers(self) -> Followers:
         return Followers.of(self.catalogue.recent.get("visits", NO_LINES))
-
-    @cached_property
-    def _rise(self) -> Floats:
-        return self.catalogue.activity.rise
 
     @cached_property
     def _usual(self) -> Floats:

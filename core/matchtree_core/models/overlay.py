@@ -179,6 +179,8 @@ class ItemColumn:
 
     def with_rows(self, items: Ints, rows: Ragged) -> Self:
         """Gives these distinct items new rows. It returns itself if they had them already."""
+        if self.rows.is_empty and rows.is_empty:
+            return self
         differing = _unequal(self.rows.take(items), rows)
         differing = differing[items[differing].argsort()]
         return self._overlaid(items[differing], rows.take(differing))

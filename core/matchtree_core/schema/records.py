@@ -1,7 +1,7 @@
 """Plain values that pass from the store to the models. Times are Unix milliseconds."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Literal
@@ -82,7 +82,7 @@ class ItemActivity:
     """Distinct users on each of its newest `ACTIVE_DAYS_KEPT` active days, by events that show interest."""
     tags: Mapping[str, int] = field(default_factory=dict)
     """How often users gave it each tag, by `tag_key`."""
-    predecessors: Sequence[str] = ()
+    predecessors: Collection[str] = ()
     """Up to `PREDECESSORS_KEPT` items that its first users touched just before it."""
     trials: Sequence[Sequence[int]] = ()
     """Its (week, band of places, impressions, clicks), for up to `TRIAL_WEEKS_KEPT` weeks."""

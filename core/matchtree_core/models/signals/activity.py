@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from operator import methodcaller
 from typing import Self
 
 import numpy as np
@@ -20,7 +21,7 @@ HALF_LIVES = np.array([1.0, 3.0, 10.0, 60.0])
 ITEM_FEATURES = len(HALF_LIVES) + 4
 EVERY = slice(None)
 _DAY_SPAN = 2**20
-_PER_ITEM = ("totals", "decayed", "popularity", "rise", "trend", "first_days")
+_PER_ITEM = ("totals", "decayed", "popularity", "trend", "first_days")
 
 
 def _cells(items: Ints, days: Ints) -> Ints:
@@ -30,7 +31,7 @@ def _cells(items: Ints, days: Ints) -> Ints:
 
 def _pairs(counts: Sequence[Mapping[int, int]] = ()) -> Ragged:
     days = np.fromiter(chain.from_iterable(counts), np.int32)
-    users = np.fromiter(chain.from_iterable(each.values() for each in counts), np.int32)
+    users = np.fromiter(chain.from_iterable(map(methodcaller("values"), counts)), np.int32)
     return Ragged.of_lengths(np.fromiter(map(len, counts), np.int64), np.stack([days, users], axis=1))
 
 
@@ -119,15 +120,14 @@ class Activity(ItemColumn):
         """(N,) each item's users of the last three days or so."""
         return self.decayed[:, 1]
 
-    @cached_property
-    def rise(self) -> Floats:
-        """(N,) each item's share of the last ten days or so, over its share of the last sixty."""
-        return self._rise(2)
+    def rise(self, items: Ints) -> Floats:
+        """Returns each item's share of the last ten days or so, over its share of the last sixty."""
+        return self._rise(2, items)
 
     @cached_property
     def trend(self) -> Floats:
         """(N,) what "trending" ranks by: the last few days' users, times how far they exceed the usual."""
-        trend: Floats = np.log1p(self.last_days * self._rise(1)) + 1e-3 * self.popularity
+        trend: Floats = np.log1p(self.last_days * self._rise(1, EVERY)) + 1e-3 * self.popularity
         return trend
 
     @cached_property
@@ -161,14 +161,18 @@ class Activity(ItemColumn):
             own = Activity(rows)
             vars(own).update(calendar=self.calendar, shop_decayed=self.shop_decayed)
             for name in _PER_ITEM:
-                vars(now)[name] = patched(getattr(self, name), items, getattr(own, name), len(now.rows))
+                before = getattr(self, name)
+                values = getattr(own, name)
+                is_same = len(before) == len(now.rows) and np.array_equal(before[items], values)
+                vars(now)[name] = before if is_same else patched(before, items, values, len(now.rows))
         return now
 
-    def _rise(self, half_life: int) -> Floats:
+    def _rise(self, half_life: int, items: Ints | slice) -> Floats:
         shop = self.shop_decayed
-        expected = self.decayed[:, -1] * (shop[half_life] / max(shop[-1], 1e-9))
+        decayed = self.decayed[items]
+        expected = decayed[:, -1] * (shop[half_life] / max(shop[-1], 1e-9))
         # One more user on each side steadies a rare item's.
-        rise: Floats = (self.decayed[:, half_life] + 1) / (expected + 1)
+        rise: Floats = (decayed[:, half_life] + 1) / (expected + 1)
         return rise
 
     @cached_property

@@ -77,14 +77,9 @@ return 1
 
 
 def decode_activity(item_id: str, stored: bytes) -> ItemActivity:
-    days, users, tags, predecessors, trials, last_hours = _parts(stored)
-    by_day = dict(zip(days, users, strict=True))
-    return ItemActivity(item_id, by_day, tags, tuple(predecessors), tuple(trials), last_hours)
-
-
-def _parts(stored: bytes) -> list[Any]:
     """A record may end before its last two parts."""
-    return [*orjson.loads(stored), [], []][:6]
+    days, users, *others = orjson.loads(stored)
+    return ItemActivity(item_id, dict(zip(days, users, strict=True)), *others)
 
 
 def sum_pending(client: BlockingRedisClient) -> bool:
@@ -168,7 +163,7 @@ def _records_of(client: BlockingRedisClient, by_item: dict[str, list[Step | Tria
 
 
 def _summed(stored: bytes, steps: list[Step | TrialStep]) -> bytes:
-    days, users, tags, predecessors, trials, last_hours = _parts(stored)
+    days, users, tags, predecessors, trials, last_hours = [*orjson.loads(stored), [], []][:6]
     trials = summed_trials(trials, [step for step in steps if len(step) == 4])
     others = [step for step in steps if len(step) == 5]
     last_hours = _summed_ticks(last_hours, [time for _, time, change, _, _ in others if change > 0])
