@@ -125,8 +125,8 @@ def _give_way() -> None:
 
     def wait_if_due(*_: object) -> None:
         nonlocal turn_ends
-        if requests_under_way.count and time.perf_counter() > turn_ends:
-            if not requests_under_way.are_answered.wait(_LONGEST_WAIT_S):
-                turn_ends = time.perf_counter() + _TURN_S
+        is_due = requests_under_way.count and time.perf_counter() > turn_ends
+        if is_due and not requests_under_way.are_answered.wait(_LONGEST_WAIT_S):
+            turn_ends = time.perf_counter() + _TURN_S
 
     sys.setprofile(wait_if_due)

@@ -113,7 +113,8 @@ class CooccurrenceIndex:
         """Returns the log of how much these items raise each other item's chance, by ascending item."""
         raised = [self._raised_by(item, _LENDERS // len(given)) for item in given[:, None]]
         items, sums = summed([Found(each.items, each.scores**_POWER) for each in raised])
-        shares = (sums / max(len(given), 1)) ** (1 / _POWER) * self.catalogue.activity.rise(items) ** _RISE_POWER
+        shares = (sums / max(len(given), 1)) ** (1 / _POWER)
+        shares *= self.catalogue.activity.rise(items) ** _RISE_POWER
         shares[is_among(items, given)] = 0
         if closeness and len(items):
             strongest = best(shares, _STRONGEST)

@@ -105,8 +105,9 @@ def for_exploring(encoded: Encoded, indexes: Indexes) -> Encoded:
     terms = scoring.terms or Terms(index.filters.tree)
     terms = terms.with_table("explore", TermTable(index.prospects, encoded.temperature))
     bonuses = {name: bonus for name, bonus in scoring.bonuses.items() if name != "repeat"}
-    scoring = replace(scoring, terms=terms, bonuses=bonuses)
-    return replace(encoded, source="explore", scoring=scoring, rescoring=None)
+    beam = scoring.beam and scoring.beam // 2  # It wants few items, and draws among those by lot.
+    scoring = replace(scoring, terms=terms, bonuses=bonuses, beam=beam)
+    return Encoded("explore", encoded.filters, scoring, encoded.base, temperature=encoded.temperature)
 
 
 def _own_list(request: Request, indexes: Indexes) -> Encoded:

@@ -30,6 +30,8 @@ _AHEAD = 32
 """Nodes between the one being fetched and the one being scored."""
 _QUERY_STEPS = 4095
 """Fine enough to add no error that counts, and coarse enough that no sum overflows 32 bits."""
+_SIEVE = 8192
+"""An item's remainder by this power of two shows, for most, that they are not excluded."""
 _NODES_A_LINE = CACHE_LINE // NODE.itemsize
 _LINES_OF_SIBLINGS = 4
 """Of a node's children's `NODE`s, so many cache lines are asked for."""
@@ -155,7 +157,7 @@ def descend(
     terms = PackedTerms(*terms_fields)
     query = np.zeros(layout.digits.itemsize, np.int16)
     step = _quantise(user, query)
-    shortlist = wanted + wanted // 20 + _SPARE + len(excluded)
+    shortlist = wanted + wanted // 20 + _SPARE
     beam = np.full(1, len(layout.child_ranges) - 1, np.int32)
     widest = min(widths.max() if len(widths) else 0, len(layout.child_ranges))
     beams = np.full((len(widths), widest), -1, np.int32)
@@ -173,6 +175,8 @@ def descend(
         if leaves:
             _score_new(layout, slots[:count], scores, user)
         add_terms(slots[:count], scores, terms, leaves)
+        if leaves and len(excluded):
+            _sink_excluded(layout, slots[:count], scores, excluded)
         width = shortlist if leaves else widths[level]
         beam = slots[: keep_best(slots, scores[:count].view(np.int32), width, rows)]
         if not leaves:
@@ -290,6 +294,24 @@ def _score_new(layout: TreeLayout, slots: Ints, scores: Floats, user: Floats) ->
 
 
 @compiled
+def _sink_excluded(layout: TreeLayout, slots: Ints, scores: Floats, excluded: Ints) -> None:
+    """Keeps the `excluded` items (ascending) from taking the places of others in the shortlist."""
+    sieve = np.zeros(_SIEVE, np.bool_)
+    for item in excluded:
+        sieve[item & (_SIEVE - 1)] = True
+    for place in range(len(slots)):
+        item = layout.nodes[np.uint32(slots[place])].index
+        if sieve[item & (_SIEVE - 1)] and _is_among(item, excluded):
+            scores[place] = -np.inf
+
+
+@compiled
+def _is_among(item: int, ascending: Ints) -> bool:
+    at = np.searchsorted(ascending, item)
+    return bool(at < len(ascending) and ascending[at] == item)
+
+
+@compiled
 def _with_loose(slots: Ints, loose: Ints, open_slots: Mask) -> Ints:
     """Adds the open ones of the `loose` slots. The descent may have reached some of them already."""
     places = np.minimum(np.searchsorted(loose, slots), len(loose) - 1)
@@ -307,8 +329,7 @@ def _rescored(
     for slot in slots:
         item = layout.nodes[np.uint32(slot)].index
         prefetch(layout.proxies, item)
-        at = np.searchsorted(excluded, item) if len(excluded) else 0
-        if at == len(excluded) or excluded[at] != item:
+        if not (len(excluded) and _is_among(item, excluded)):
             slots[count] = slot
             items[count] = item
             count += 1

@@ -4,7 +4,7 @@ They are plain arrays by slot, so no search knows a term by name. `add_terms` is
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -59,7 +59,7 @@ class Terms:
     affinity: Affinity | None = None
 
     def with_table(self, name: str, table: TermTable) -> Self:
-        return replace(self, tables={**self.tables, name: table})
+        return type(self)(self.tree, self.scale, {**self.tables, name: table}, self.affinity)
 
     def added_to(self, scores: Floats, level: int, nodes: Ints) -> Floats:
         """Returns the totals (M,) of some nodes, in the precision of their `scores`."""

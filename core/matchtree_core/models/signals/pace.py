@@ -140,7 +140,8 @@ class LastHours(ItemColumn):
         """Returns the items, ascending, among which the most chosen are."""
         if self.base:
             return distinct(np.concatenate([self.base._contenders(half_life_minutes), self.changed]))
-        return distinct(self.rows.owners[self.rows.values[:, 0] > self._now - TICKS_KEPT])
+        places = np.flatnonzero(self.rows.values[:, 0] > self._now - TICKS_KEPT)
+        return distinct(self.rows.offsets.searchsorted(places, "right") - 1)
 
     def _contenders(self, half_life_minutes: int) -> Ints:
         """Returns the items of a base that can lead later with no further user."""

@@ -55,7 +55,7 @@ class Clicks(NamedTuple):
         return sureness
 
     def log_draws(self, rng: np.random.Generator) -> Floats:
-        logs: Floats = np.log(rng.gamma(self.prior + self.clicks) / (self.prior + self.expected))
+        logs: Floats = np.log(rng.standard_gamma(self.prior + self.clicks) / (self.prior + self.expected))
         return logs
 
 
@@ -69,10 +69,9 @@ class Trials(ItemColumn):
         return self.with_rows(items, Ragged.of_tuples(counts, 4))
 
     def evidence(self, items: Ints, activity: Activity) -> Clicks:
-        shown, clicks, undecayed = self._by_band(items, activity.today)
-        past = np.maximum(activity.totals[items] - undecayed.sum(axis=1), 0)
-        expected = shown @ self.attention(activity.today)
-        return Clicks(clicks.sum(axis=1), expected, past, _LEAST_PRIOR + np.sqrt(past))
+        totals = read_only(activity.totals)
+        by_band = self._by_band(items, activity.today)
+        return Clicks(*_evidence(by_band, self.attention(activity.today), totals, items.astype(np.int64)))
 
     def attention(self, today: int) -> Floats:
         """Returns (B,) the clicks that an impression of a typical item brings in each band of places."""
@@ -117,6 +116,22 @@ def _decayed_by_band(starts: Ints, ends: Ints, rows: Ints, this_week: int) -> Fl
                 sums[1, place, rows[row, 1]] += _DECAY[age] * rows[row, 3]
                 sums[2, place, rows[row, 1]] += rows[row, 3]
     return sums
+
+
+@compiled
+def _evidence(by_band: Floats, attention: Floats, totals: Floats, items: Ints) -> Floats:
+    """Returns the fields of `Clicks` (4, M). For a page's few items, numpy's time would go to dispatch."""
+    fields = np.zeros((4, len(items)))
+    clicks, expected, past, prior = fields
+    for place, item in enumerate(items):
+        past[place] = totals[item]
+        for band in range(_BANDS):
+            expected[place] += by_band[0, place, band] * attention[band]
+            clicks[place] += by_band[1, place, band]
+            past[place] -= by_band[2, place, band]
+        past[place] = max(past[place], 0)
+        prior[place] = _LEAST_PRIOR + np.sqrt(past[place])
+    return fields
 
 
 def _attention(sums: Floats) -> Floats:

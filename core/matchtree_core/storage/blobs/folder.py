@@ -16,7 +16,8 @@ from matchtree_core.schema.settings import StorageSettings
 from matchtree_core.storage.blobs.bucket import Bucket
 from matchtree_core.threads import PIECE_BYTES
 
-_LARGEST_COPIED = 2_000_000_000
+_LARGEST_COPIED = 250_000_000
+"""Copying a larger file at each swap would slow the requests for many seconds."""
 _OWN_FOLDERS = {
     "log",
     "models",
