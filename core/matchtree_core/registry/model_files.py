@@ -66,7 +66,7 @@ def dump_json(value: object) -> bytes:
 def dump_arrays(arrays: Arrays) -> bytes:
     """Writes a safetensors file in which a table whose rows fill cache lines begins on one.
 
-    With the library's writer, a search reads three lines for each row of two.
+    With the library's writer, a search reads three lines for each row of two: see `benchmarks search`.
     """
     names = sorted(arrays, key=lambda name: (-math.gcd(arrays[name].nbytes, _CACHE_LINE), name))
     entries = {}

@@ -5,6 +5,7 @@ to waiting for memory, so it asks for each node before it needs it. Indices are 
 spares the check for a negative one.
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,7 +125,8 @@ def _leaves(
     return leaves
 
 
-class CompiledSearch(NamedTuple):
+@dataclass(slots=True)
+class CompiledSearch:
     layout: TreeLayout
     user: Floats  # (D,)
 
@@ -136,8 +138,9 @@ class CompiledSearch(NamedTuple):
         It also returns how many those were together, and the beams (inner levels, widest), padded with -1.
         """
         # Numba tells the types of plain tuples twice as fast.
-        tables = tuple(self.layout), tuple(terms), eligibility.open_slots, eligibility.excluded
-        items, scores, reached, beams = descend(*tables, self.user, widths, count)
+        items, scores, reached, beams = descend(
+            self.layout[:], terms[:], eligibility.open_slots, eligibility.excluded, self.user, widths, count
+        )
         return Found(items, scores), reached, beams
 
 

@@ -109,10 +109,12 @@ class Searchable:
         """Scores by a user's vector, for a scorer that offers inner products."""
         assert self.compiled
         products, layout = self.compiled
-        score = self.over_leaves(
-            products.for_vector(vector), lambda rows: rows[:, :-1] @ vector + rows[:, -1]
-        )
-        return Scoring(score, taper=self.scorer.taper, compiled=CompiledSearch(layout, vector))
+
+        def score(level: int, nodes: Ints) -> Floats:
+            own = products.for_vector(vector)
+            return self.over_leaves(own, lambda rows: rows[:, :-1] @ vector + rows[:, -1])(level, nodes)
+
+        return Scoring(score, None, self.scorer.taper, CompiledSearch(layout, vector))
 
     def vectors_of(self, items: Ints) -> Floats:
         """Returns (M, D) each item's own vector, or its proxy's."""

@@ -104,9 +104,9 @@ class Search:
         self.wanted = k
         """How many items the descent should find."""
         self._apart = NO_INDICES
-        apart = scoring.apart()
-        if eligibility.listed is None and any(map(len, apart)):
-            self._apart = eligibility.keep(eligibility.tree.leaf_level, distinct(np.concatenate(apart)))
+        if eligibility.listed is None and (scoring.bonuses or scoring.boosts or len(scoring.likely)):
+            apart = distinct(np.concatenate(scoring.apart()))
+            self._apart = eligibility.keep(eligibility.tree.leaf_level, apart)
         if len(self._apart):
             # An item whose bonus is below zero may fall out of the list, so one more is found for each.
             self.wanted += sum(int((bonus.scores < 0).sum()) for bonus in scoring.bonuses.values())
