@@ -151,9 +151,13 @@ def _load(
     with connected(settings) as settings:
         catch_up(settings)  # This refuses a data folder that is not this Redis's own.
         _compare_with_stored(source, settings)
-        with _progress("Loading", source.table.batches.height, settings) as on_batch:
-            loader = _loader(source, on_batch, new_items_only)
-            loader.load(settings)
+        try:
+            with _progress("Loading", source.table.batches.height, settings) as on_batch:
+                loader = _loader(source, on_batch, new_items_only)
+                loader.load(settings)
+        except KeyboardInterrupt:
+            _say(["Stopped with part of the file loaded. Import it again to finish: that doubles nothing."])
+            raise
     loader.write_rejects(rejects)
     _print_outcome(loader, rejects)
     if is_new:

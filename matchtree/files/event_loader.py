@@ -7,7 +7,7 @@ from itertools import chain
 import polars as pl
 
 from matchtree.files import events
-from matchtree.files.loader import ERASED, EXAMPLES, Loader
+from matchtree.files.loader import ERASED, EXAMPLES, Loader, Write
 from matchtree.files.posted_events import as_logged, doubtful, posted_events
 from matchtree.files.scratch import Batches
 from matchtree.files.source import Source
@@ -27,6 +27,8 @@ _BATCH_BYTES = 6_000_000
 
 
 class EventLoader(Loader[pl.DataFrame]):
+    _reads_what_it_stored = False
+
     def __init__(self, source: Source, on_batch: Callable[[int], None]) -> None:
         super().__init__(source, on_batch)
         self._first = source.events.schema.to_frame()
@@ -85,10 +87,15 @@ class EventLoader(Loader[pl.DataFrame]):
             self._mark(rows, left_out=ERASED)
         return batch.remove(is_erased)
 
-    async def _store(self, batch: pl.DataFrame, store: LiveStore, settings: Settings) -> None:
+    async def _prepare(self, batch: pl.DataFrame, store: LiveStore, settings: Settings) -> Write:
         records = await asyncio.to_thread(as_logged, batch, self._arrival)
         await store.claim_format()
-        self.stored_before += len(batch) - await TableWriter(store.redis, settings).write(records)
+        write = await TableWriter(store.redis, settings).prepare(records)
+
+        async def write_and_count() -> None:
+            self.stored_before += len(records) - await write()
+
+        return write_and_count
 
     def _count(self, batch: pl.DataFrame) -> None:
         self._rows_done += int(batch["rows"].list.len().sum())

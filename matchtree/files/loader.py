@@ -35,6 +35,7 @@ from matchtree_core.storage.online.tombstones import erased_until
 from matchtree_core.threads import OBJECTS_OF_LARGE_WORK, few_collections, stop_with_parent
 
 Batch = TypeVar("Batch", bound=Sized)
+Write = Callable[[], Awaitable[object]]
 _Records = list[tuple[list[int], Any]]
 """Items or users, each with the rows that it comes from."""
 
@@ -47,6 +48,9 @@ _REJECTS_HEADER = b"line,reason"
 
 class Loader(ABC, Generic[Batch]):
     """Takes one source through `rehearse` or `load`, and counts what became of its rows."""
+
+    _reads_what_it_stored = True
+    """Whether `_changes` must wait until the batch before is stored."""
 
     def __init__(self, source: Source, on_batch: Callable[[int], None]) -> None:
         """`on_batch` gets the number of rows done so far, before each batch is stored."""
@@ -96,39 +100,45 @@ class Loader(ABC, Generic[Batch]):
         """Gives what is to be stored of a batch, in view of what is stored."""
 
     @abstractmethod
-    async def _store(self, batch: Batch, store: LiveStore, settings: Settings) -> None: ...
+    async def _prepare(self, batch: Batch, store: LiveStore, settings: Settings) -> Write:
+        """Gives what stores the batch, once the one before it is stored."""
 
     @abstractmethod
     def _count(self, batch: Batch) -> None: ...
 
     async def _load(self, settings: Settings, archiver: Executor) -> None:
-        """While one batch is stored, the next is checked, and earlier ones move into the log."""
+        """While one batch is stored, the next is prepared, and earlier ones move into the log."""
         loop = asyncio.get_running_loop()
         # Each thread keeps the most memory that it has used.
         loop.set_default_executor(ThreadPoolExecutor(1))
         archive = partial(loop.run_in_executor, archiver, catch_up, settings)
         batches = self.batches(settings)
         unlogged = 0
-        archiving: Awaitable[object] = asyncio.create_task(asyncio.sleep(0))
+        storing = asyncio.create_task(asyncio.sleep(0))
+        archiving: Awaitable[object] = storing
         async with LiveStore(settings) as store:
-            batch = next(batches, None)
-            while batch is not None:
-                upcoming = asyncio.create_task(asyncio.to_thread(next, batches, None))
-                batch = await self._changes(batch, store)
-                self._on_batch(self._rows_done)
-                self._count(batch)
-                unlogged += len(batch)
-                if 2 * unlogged > settings.max_backlog:
-                    await archiving
-                    archiving = archive()
-                    unlogged = len(batch)
-                while len(batch):
-                    with suppress(BacklogFullError):
-                        await self._store(batch, store, settings)
-                        break
-                    await archive()
-                batch = await upcoming
-            await archiving
+            try:
+                while (batch := await asyncio.to_thread(next, batches, None)) is not None:
+                    if self._reads_what_it_stored:
+                        await storing
+                    batch = await self._changes(batch, store)
+                    self._on_batch(self._rows_done)
+                    self._count(batch)
+                    if not len(batch):
+                        continue
+                    write = await self._prepare(batch, store, settings)
+                    await storing
+                    unlogged += len(batch)
+                    if 2 * unlogged > settings.max_backlog:
+                        await archiving
+                        archiving = archive()
+                        unlogged = len(batch)
+                    storing = asyncio.create_task(_with_room(write, archive))
+                await storing
+                await archiving
+            finally:
+                storing.cancel()
+                await asyncio.gather(storing, return_exceptions=True)
 
     def _mark(self, rows: list[int], problem: str | None = None, left_out: str | None = None) -> None:
         self._verdicts.extend((row, problem and sys.intern(problem), left_out) for row in rows)
@@ -176,8 +186,9 @@ class RecordLoader(Loader[_Records]):
     async def _changes(self, batch: _Records, store: LiveStore) -> _Records:
         return await (self._item_changes if self._holds_items else self._user_changes)(batch, store)
 
-    async def _store(self, batch: _Records, store: LiveStore, settings: Settings) -> None:
-        await (store.upsert_items if self._holds_items else store.upsert_users)([each for _, each in batch])
+    async def _prepare(self, batch: _Records, store: LiveStore, settings: Settings) -> Write:
+        upsert = store.upsert_items if self._holds_items else store.upsert_users
+        return partial(upsert, [each for _, each in batch])
 
     def _count(self, batch: _Records) -> None:
         self._rows_done += sum(len(rows) for rows, _ in batch)
@@ -233,6 +244,15 @@ class RecordLoader(Loader[_Records]):
                     )
                     return False
         return True
+
+
+async def _with_room(write: Write, archive: Callable[[], Awaitable[object]]) -> None:
+    """Writes, and moves records into the log for as long as too many wait."""
+    while True:
+        with suppress(BacklogFullError):
+            await write()
+            return
+        await archive()
 
 
 def _prepare_archiver() -> None:

@@ -124,16 +124,16 @@ def test_an_interrupted_import_of_a_file_with_no_times_doubles_nothing(settings,
     items = [f"i{number % 7}" for number in range(30)]
     file = saved("user,item\n" + "".join(f"u,{item}\n" for item in items))
     monkeypatch.setenv("MATCHTREE_MAX_BACKLOG", "10")  # which also makes the batches small
-    add = TableWriter.write
+    add = TableWriter._send
     calls = []
 
-    async def interrupted(store, events):
-        calls.append(await add(store, events))
+    async def interrupted(*arguments):
+        calls.append(await add(*arguments))
         if len(calls) == 2:
             raise ConnectionAbortedError
         return calls[-1]
 
-    monkeypatch.setattr(TableWriter, "write", interrupted)
+    monkeypatch.setattr(TableWriter, "_send", interrupted)
     with pytest.raises(ConnectionAbortedError):
         matchtree(settings, "import", "events", file)
     assert "Loaded 10 events; 20 more" in matchtree(settings, "import", "events", file)

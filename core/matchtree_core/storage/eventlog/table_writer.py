@@ -6,7 +6,8 @@ bulk. Any other goes to the `UserWriter`, as does one with tags, impressions or 
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import compress, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -106,10 +107,18 @@ class TableWriter:
 
     async def write(self, events: pl.DataFrame) -> int:
         """Takes records of the log, each user's in order of arrival, and returns how many were new."""
+        write = await self.prepare(events)
+        return await write()
+
+    async def prepare(self, events: pl.DataFrame) -> Callable[[], Awaitable[int]]:
+        """Does the part of `write` that need not wait for earlier writes, and returns the rest."""
         lined, calls = await asyncio.to_thread(self._plain_users, events)
         known = await self._redis.run([_command(_FIND_KNOWN, call, 0) for call in calls])
         calls = [*filter(None, map(_without, calls, known))]
         commands = await asyncio.to_thread(list, self._additions(lined, calls))
+        return partial(self._send, events, calls, commands)
+
+    async def _send(self, events: pl.DataFrame, calls: list[list[_User]], commands: list[Command]) -> int:
         added = []
         for start in range(0, len(commands), CALLS_PER_ROUND):
             added += await self._redis.run(commands[start : start + CALLS_PER_ROUND])
