@@ -1,7 +1,7 @@
 import asyncio
 import gc
 from contextlib import ExitStack, nullcontext
-from unittest.mock import Mock
+from threading import get_ident
 
 import pytest
 
@@ -13,15 +13,22 @@ from matchtree_core.threads import few_collections
 @pytest.mark.parametrize("has_request", [True, False])
 def test_only_work_behind_requests_waits_and_only_while_there_is_one(is_behind, has_request, monkeypatch):
     monkeypatch.setattr(threads, "_TURN_S", -1)
-    answered = threads.requests_under_way.are_answered
-    monkeypatch.setattr(answered, "wait", wait := Mock(wraps=answered.wait))
+    waiting = []
+    monkeypatch.setattr(
+        threads.requests_under_way.are_answered, "wait", lambda _: waiting.append(get_ident())
+    )
+
+    def work():
+        waiting.clear()
+        return [abs(each) for each in (-1, 2, -3)], waiting.count(get_ident())
 
     async def run():
         with threads.behind_requests(is_behind), threads.requests_under_way if has_request else nullcontext():
-            return await threads.in_thread(lambda: [abs(each) for each in (-1, 2, -3)])
+            return await threads.in_thread(work)
 
-    assert asyncio.run(run()) == [1, 2, 3]
-    assert wait.call_count >= 3 if is_behind and has_request else not wait.called
+    result, waits = asyncio.run(run())
+    assert result == [1, 2, 3]
+    assert waits >= 3 if is_behind and has_request else not waits
 
 
 def test_collections_are_few_until_the_last_of_overlapping_works_ends():

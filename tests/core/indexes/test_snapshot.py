@@ -113,7 +113,7 @@ def test_the_format_is_raised_whenever_the_arrays_change(files):
     stored_and_plain(np.random.default_rng(0), files)
     digest = hashlib.sha256(str(outline(files.newest_record().contents)).encode()).hexdigest()
     # A format that no release has written may change under its number.
-    assert (FORMAT, digest[:12]) == (3, "4826a2cb3559")
+    assert (FORMAT, digest[:12]) == (3, "e8f58fd19a11")
 
 
 def test_an_array_of_objects_is_refused(files):

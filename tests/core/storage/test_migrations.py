@@ -213,7 +213,7 @@ def test_a_redis_of_format_1_is_written_on(settings, client, log_1):
     assert add_events(settings, [*LOGGED, STILL_IN_A_STREAM, event("ada", "cup", 3)]) == (1, 3)
     assert EventLog(settings).events(catch_up(settings))["item_id"].to_list() == ["cup", "pot", "商品", "cup"]
     activity = all_activity(settings)
-    assert activity["cup"] == ItemActivity("cup", {19_000: 2}, {"tea": 1}, ())
+    assert activity["cup"] == ItemActivity("cup", {19_000: 2}, {"tea": 1}, [])
     assert activity["商品"].users_by_day == {19_000: 1}
     add_events(settings, [event("ada", "商品", 9, type="return")])
     catch_up(settings)

@@ -141,6 +141,26 @@ def test_a_shop_with_few_buyers_a_week_learns_repeats_from_its_earlier_weeks():
     assert "100" in top(shop, user, k=3, exclude_seen=False)
 
 
+@pytest.mark.parametrize("is_harmful", [True, False])
+def test_the_rescorer_stops_after_a_pilot_that_is_far_behind(is_harmful, monkeypatch):
+    for name, value in {"_PILOT_CASES": 100, "_PILOT_CHECKS": 20, "_MIN_EXAMPLES": 20}.items():
+        monkeypatch.setattr(rescorer, name, value)
+    monkeypatch.setattr(rescorer, "_MIN_STEPS", 1)
+    monkeypatch.setattr(rescorer, "_MAX_STEPS", 1)
+    monkeypatch.setattr(rescorer, "_earlier_examples", made := mock.Mock(wraps=rescorer._earlier_examples))
+    fit_network = rescorer.fit_network
+
+    def planted(*arguments):
+        network = fit_network(*arguments)
+        linear = np.zeros_like(network.linear)
+        linear[0] = -2 * is_harmful  # Its first input is the search's score.
+        return network._replace(linear=linear, output=0 * network.output)
+
+    monkeypatch.setattr(rescorer, "fit_network", planted)
+    served(grocery_rows(), objective="next-period", epochs=1)
+    assert made.call_count == (1 if is_harmful else 2)
+
+
 def test_a_warm_start_puts_a_new_item_that_sells_before_one_that_does_not():
     rows = grocery_rows()
     settings = Settings(objective="next-event", epochs=3, rescorer=False)

@@ -21,7 +21,7 @@ from matchtree_core.schema.records import HOUR_MS
 from matchtree_core.schema.settings import Settings
 from matchtree_trainer.cores import in_background
 from matchtree_trainer.data.timeline import Timeline
-from matchtree_trainer.evaluation.validation import HeldOut, Validation
+from matchtree_trainer.evaluation.validation import HeldOut, Outcome, Validation
 from matchtree_trainer.fitting.signals import TREND_FADE_DAYS, with_signals
 
 WIDTHS = 48, 16
@@ -41,6 +41,11 @@ _LEAST_REPLAYED_MS = 6 * HOUR_MS
 _PERIODS_A_COUNT = 5
 """Earlier periods that share their evidence, which is slow to count."""
 
+_PILOT_CASES = 2000
+_LEAST_PILOT_STRIDE = 4
+_PILOT_CHECKS = 1000
+_PILOT_MARGIN = 0.03
+"""Training stops if a pilot network loses this share of the quality, which more cases would not make up."""
 _FOLLOWING = 0.5 ** np.arange(4)
 """The weight of a pair by its distance in events."""
 _NEARBY = 1 / np.sqrt(np.arange(1, 11))
@@ -143,30 +148,63 @@ def fit_rescorer(
     contexts = len(model.vocabularies.contexts)
     counted = with_rescorer(model, None, held.holdout.train, settings)
     checks = held.checks
+
+    def outcome(network: Network | None) -> Outcome:
+        rescorer = replace(counted.rescorer, network=network) if network and counted.rescorer else None
+        return checks.outcome(replace(model, rescorer=rescorer))
+
+    to_beat = outcome(earlier)
+    if early_model:
+        early_model = with_signals(early_model, model.signals, held.periods[-1].activity)
+        pilot = _pilot_network(early_model, held, settings)
+        if pilot and _is_far_behind(outcome(pilot), to_beat):
+            return earlier
     examples = _examples(counted, held.examples, rng)
     later = list[Example]()
     if early_model:
         # What sells in a period is the same for all its users, so the checks' period must teach nothing.
         later = examples
-        examples = []
-        early_model = with_signals(early_model, model.signals, held.periods[-1].activity)
-        for number, period in enumerate(reversed(held.periods)):
-            if not number % _PERIODS_A_COUNT:
-                early_model = with_rescorer(early_model, None, period.known, settings)
-            catalogue = replace(checks.catalogue, activity=period.activity)
-            examples += _examples(early_model, replace(checks, catalogue=catalogue, cases=period.cases), rng)
+        examples = _earlier_examples(early_model, held, settings, rng)
     if len(examples) < (_MIN_TO_REPLACE if earlier else _MIN_EXAMPLES):
         return earlier
-
-    def quality(network: Network | None) -> float:
-        rescorer = replace(counted.rescorer, network=network) if network and counted.rescorer else None
-        return checks.outcome(replace(model, rescorer=rescorer)).quality
 
     def on_all_cases(rng: np.random.Generator) -> Network:
         return fit_network([*examples, *later, *_examples(counted, checks, rng)], contexts, rng)
 
     with in_background(partial(on_all_cases, *rng.spawn(1))) as final:
-        return final() if quality(fit_network(examples, contexts, rng)) > quality(earlier) else earlier
+        has_won = outcome(fit_network(examples, contexts, rng)).quality > to_beat.quality
+        return final() if has_won else earlier
+
+
+def _pilot_network(early_model: TreeModel, held: HeldOut, settings: Settings) -> Network | None:
+    """Fits one to a few cases of each earlier period, where all would take long and the checks can tell."""
+    stride = sum(len(period.cases) for period in held.periods) // _PILOT_CASES
+    if stride < _LEAST_PILOT_STRIDE or len(held.checks.cases) < _PILOT_CHECKS:
+        return None
+    rng = np.random.default_rng(settings.seed)
+    examples = _earlier_examples(early_model, held, settings, rng, stride)
+    contexts = len(early_model.vocabularies.contexts)
+    return fit_network(examples, contexts, rng) if len(examples) >= _MIN_EXAMPLES else None
+
+
+def _is_far_behind(pilot: Outcome, other: Outcome) -> bool:
+    gains = pilot.per_case - other.per_case
+    return bool(gains.mean() + 2 * gains.std() / np.sqrt(len(gains)) < -_PILOT_MARGIN * other.quality)
+
+
+def _earlier_examples(
+    model: TreeModel, held: HeldOut, settings: Settings, rng: np.random.Generator, stride: int = 1
+) -> list[Example]:
+    """Makes those of the earlier periods. With a `stride` it takes fewer cases, and counts less often."""
+    examples = []
+    for number, period in enumerate(reversed(held.periods)):
+        if not number % (_PERIODS_A_COUNT * stride):
+            model = with_rescorer(model, None, period.known, settings)
+        catalogue = replace(held.checks.catalogue, activity=period.activity)
+        examples += _examples(
+            model, replace(held.checks, catalogue=catalogue, cases=period.cases[::stride]), rng
+        )
+    return examples
 
 
 def inherited_network(start: TreeModel, model: TreeModel) -> Network | None:

@@ -43,7 +43,7 @@ def test_a_companion_is_the_item_just_before_in_time(settings, summed):
         settings, [event(item="a", at=1), event(item="c", at=5), event(item="no", at=7, type="dislike")]
     )
     add_events(settings, [event(item="b", at=3), event(item="d", at=9), event(item="e", at=9)])
-    predecessors = {item: each.predecessors for item, each in summed().items()}
+    predecessors = {item: tuple(each.predecessors) for item, each in summed().items()}
     assert predecessors == {"a": (), "b": ("a",), "c": ("a",), "d": (), "e": ("d",)}
 
 
@@ -51,7 +51,7 @@ def test_the_first_predecessors_go_by_time_and_not_by_arrival(settings, summed):
     for newest in (40, 20):
         users = range(newest - 20, newest)
         add_events(settings, [event(f"u{n}", item, at=1000 * n) for n in users for item in (f"b{n}", "i")])
-        predecessors = summed()["i"].predecessors
+        predecessors = tuple(summed()["i"].predecessors)
     assert predecessors == tuple(f"b{n}" for n in range(PREDECESSORS_KEPT))
 
 

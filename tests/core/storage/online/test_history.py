@@ -240,7 +240,7 @@ def test_a_flood_of_impressions_leaves_the_other_events_and_keeps_its_order(sett
     assert (user.item_ids, user.tags) == (["real", *(row["item_id"] for row in page[-20:]), "late"], {})
     logged = EventLog(settings).events(catch_up(settings)).filter(type="impression")
     assert logged["item_id"].to_list() == [row["item_id"] for row in page]
-    assert {item: each.predecessors for item, each in all_activity(settings).items()} == {
+    assert {item: tuple(each.predecessors) for item, each in all_activity(settings).items()} == {
         "real": (),
         "late": ("real",),
     }
