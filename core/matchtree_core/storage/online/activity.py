@@ -163,7 +163,8 @@ def _records_of(client: BlockingRedisClient, by_item: dict[str, list[Step | Tria
 
 
 def _summed(stored: bytes, steps: list[Step | TrialStep]) -> bytes:
-    days, users, tags, predecessors, trials, last_hours = [*orjson.loads(stored), [], []][:6]
+    parts: list[Any] = [*orjson.loads(stored), [], []]
+    days, users, tags, predecessors, trials, last_hours = parts[:6]
     trials = summed_trials(trials, [step for step in steps if len(step) == 4])
     others = [step for step in steps if len(step) == 5]
     last_hours = _summed_ticks(last_hours, [time for _, time, change, _, _ in others if change > 0])
