@@ -7,7 +7,7 @@ from itertools import chain
 import polars as pl
 
 from matchtree.files import events
-from matchtree.files.loader import ERASED, EXAMPLES, Loader, Write
+from matchtree.files.loader import ERASED, EXAMPLES, Loader, Write, most_in_a_batch
 from matchtree.files.posted_events import as_logged, doubtful, posted_events
 from matchtree.files.scratch import Batches
 from matchtree.files.source import Source
@@ -41,7 +41,7 @@ class EventLoader(Loader[pl.DataFrame]):
             # The disk is checked before each batch, so none may need much of it.
             fitting = max(_BATCH_BYTES * len(valid) // (valid.estimated_size("b") + 1), 1)
             by_user = valid.sort(pl.col("user_id").hash(), "timestamp", maintain_order=True)
-            yield from by_user.iter_slices(min(int(fitting), settings.max_backlog))
+            yield from by_user.iter_slices(min(int(fitting), most_in_a_batch(settings)))
 
     def _checked(self, frame: pl.DataFrame) -> pl.DataFrame:
         places = doubtful(frame).arg_true()

@@ -108,10 +108,9 @@ class Loader(ABC, Generic[Batch]):
 
     async def _load(self, settings: Settings, archiver: Executor) -> None:
         """While one batch is stored, the next is prepared, and earlier ones move into the log."""
-        loop = asyncio.get_running_loop()
         # Each thread keeps the most memory that it has used.
-        loop.set_default_executor(ThreadPoolExecutor(1))
-        archive = partial(loop.run_in_executor, archiver, catch_up, settings)
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        archive = partial(_archive, archiver, settings)
         batches = self.batches(settings)
         unlogged = 0
         storing = asyncio.create_task(asyncio.sleep(0))
@@ -174,7 +173,7 @@ class RecordLoader(Loader[_Records]):
 
     def batches(self, settings: Settings) -> Iterator[_Records]:
         records = self.source.records()
-        while some := list(islice(records, min(MAX_BATCH, settings.max_backlog))):
+        while some := list(islice(records, min(MAX_BATCH, most_in_a_batch(settings)))):
             valid: _Records = []
             for rows, fields in some:
                 try:
@@ -246,6 +245,20 @@ class RecordLoader(Loader[_Records]):
         return True
 
 
+def most_in_a_batch(settings: Settings) -> int:
+    """Half the backlog moves into the log while the other half fills, so an import never fills it."""
+    return max(settings.max_backlog // 2, 1)
+
+
+def _archive(archiver: Executor, settings: Settings) -> Awaitable[object]:
+    # Ctrl-C reaches the archiver's process too, and the parent decides. That process inherits this mask.
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        return asyncio.wrap_future(archiver.submit(catch_up, settings))
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 async def _with_room(write: Write, archive: Callable[[], Awaitable[object]]) -> None:
     """Writes, and moves records into the log for as long as too many wait."""
     while True:
@@ -256,7 +269,6 @@ async def _with_room(write: Write, archive: Callable[[], Awaitable[object]]) -> 
 
 
 def _prepare_archiver() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches it too, and the parent decides.
     gc.set_threshold(OBJECTS_OF_LARGE_WORK)
     stop_with_parent()
 

@@ -133,8 +133,8 @@ def train_models(
     if lacking:
         reporter.note(str(lacking))
     if timetable.was_hurried or timetable.left_out:
-        skipped = "".join(f", and skipped {name.lower()}" for name in timetable.left_out)
-        reporter.note(f"To keep to --minutes {settings.minutes:g}, training took fewer steps{skipped}.")
+        skipped = f" It skipped: {', '.join(timetable.left_out).lower()}." if timetable.left_out else ""
+        reporter.note(f"To keep to --minutes {settings.minutes:g}, training took fewer steps.{skipped}")
     return Trained(tree, tags, cooccurrence)
 
 

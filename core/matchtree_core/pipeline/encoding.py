@@ -103,6 +103,8 @@ def for_exploring(encoded: Encoded, indexes: Indexes) -> Encoded:
     if scoring.ranking:  # It holds no taste, and with its popularity taken out nothing would be left.
         scoring = replace(scoring, score=indexes.popular.newest.score, ranking=indexes.popular.newest)
     terms = scoring.terms or Terms(index.filters.tree)
+    if trend := terms.tables.get("trend"):  # `prospects` takes out today's popularity, not that of training.
+        terms = terms.with_table("trend", TermTable(trend.values))
     terms = terms.with_table("explore", TermTable(index.prospects, encoded.temperature))
     bonuses = {name: bonus for name, bonus in scoring.bonuses.items() if name != "repeat"}
     beam = scoring.beam and scoring.beam // 2  # It wants few items, and draws among those by lot.

@@ -26,7 +26,7 @@ _IN_WORDS = {
     "dislike": "this user's dislikes",
 }
 _LIVE_COUNTS = {
-    "now": (" Others' latest choices raised it.", " Too few others have lately chosen it."),
+    "now": (" Others' latest choices raised it.", " Others' latest choices did not raise it."),
     "followers": (" It follows this user's items.", " No two users lately chose it after this user's items."),
 }
 

@@ -114,7 +114,7 @@ def test_the_last_minutes_lead_the_list_unless_the_shop_is_slow():
 
 @pytest.mark.parametrize(
     ("usual", "lately", "clicks", "is_burst"),
-    [(1, 60, 0, True), (1, 9, 0, False), (50_000, 60, 0, False), (1, 60, 55, False)],
+    [(1, 60, 0, True), (1, 4, 0, False), (50_000, 60, 0, False), (1, 60, 55, False)],
     ids=["a flash sale", "a few users", "a best seller's usual hour", "clicks on our own lists"],
 )
 def test_in_a_slow_shop_a_burst_raises_its_item_alike_for_all_until_it_has_passed(
@@ -136,3 +136,14 @@ def test_in_a_slow_shop_a_burst_raises_its_item_alike_for_all_until_it_has_passe
         assert (raised(pipeline, NOW, user_of("i2")) > 4) == is_burst
         assert raised(pipeline, NOW, user_of("i2")) == raised(pipeline, NOW, user_of("i9"))
         assert raised(pipeline, NOW + 24, user_of("i2")) == 0
+
+
+def test_a_sale_of_many_items_raises_each_by_degrees():
+    pipeline, _ = shop_of(np.random.default_rng(0), 60, grouped=False)
+    buyers = {f"i{n}": count for n, count in enumerate([4, 7, 9, 12, 40])}
+    sales = [ItemActivity(each, {2: 3, 3: n}, last_hours=[(NOW, n)]) for each, n in buyers.items()]
+    catalogue = pipeline.indexes.catalogue.with_activity([*sales, ItemActivity("i50", {2: 5000})])
+    query = Query(allow=[*buyers], explain=True)
+    rows = pipeline.following(PopularIndex.of(catalogue)).run(query, user_of("i9")).rows()
+    rises = {row["item_id"]: row["explain"]["now"] for row in rows}
+    assert 0 == rises["i0"] < rises["i1"] < rises["i2"] < rises["i3"] < rises["i4"]

@@ -74,6 +74,14 @@ def test_a_beam_that_exclusions_empty_is_left_to_the_plain_search(large):
     assert item not in eligibility.excluded
 
 
+def test_excluding_the_best_items_brings_the_next_ones(large):
+    search = large.run(Query(), user_of("i1")).passes[0].search
+    best = top_k(search.scoring, search.eligibility, 3000, 350).items
+    with patch.object(plain, "search", side_effect=AssertionError("The compiled search ran short.")):
+        rest = top_k(search.scoring, search.eligibility.without(best[:300]), 3000, 50).items
+    assert rest.tolist() == best[300:].tolist()
+
+
 def test_a_narrow_beam_differs_from_the_plain_one_only_by_rounding(large):
     overlaps = []
     for item_id in large.indexes.catalogue.items.ids[:40]:

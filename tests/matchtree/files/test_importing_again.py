@@ -120,10 +120,16 @@ def test_no_import_brings_an_erased_user_back(settings):
     assert read_user(settings, "ada").labels == {"tier": ["gold"]}
 
 
+def test_one_users_many_rows_count_as_new_under_a_small_backlog(settings, monkeypatch):
+    monkeypatch.setenv("MATCHTREE_MAX_BACKLOG", "600")
+    file = saved("user,item,time\n" + "".join(f"u,i{n},{1_700_000_000 + n}\n" for n in range(1800)))
+    assert "Loaded 1,800 events." in matchtree(settings, "import", "events", file)
+
+
 def test_an_interrupted_import_of_a_file_with_no_times_doubles_nothing(settings, monkeypatch):
     items = [f"i{number % 7}" for number in range(30)]
     file = saved("user,item\n" + "".join(f"u,{item}\n" for item in items))
-    monkeypatch.setenv("MATCHTREE_MAX_BACKLOG", "10")  # which also makes the batches small
+    monkeypatch.setenv("MATCHTREE_MAX_BACKLOG", "20")  # which also makes the batches small
     add = TableWriter._send
     calls = []
 

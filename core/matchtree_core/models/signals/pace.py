@@ -23,9 +23,11 @@ _STEADYING_USERS = 20
 """So that a few users in a quiet hour leave the list to the model."""
 _BURST_HALF_LIFE_MINUTES = 20
 _BURST_RISE = 5
-_BURST_USERS = 10
+_BURST_USERS = 4
 """A burst is what an item has beyond `_BURST_RISE` times its usual share, and beyond this many users more."""
-_LEAST_BURST = 0.005
+_DOUBTED_USERS = 20
+"""A burst of this many counts half, so that an item rises by degrees."""
+_LEAST_BURST = 0.002
 """A smaller share of the choices would move few lists, and slow them all."""
 
 
@@ -93,7 +95,8 @@ class LastHours(ItemColumn):
         # Users who came from our own lists would have a burst feed itself.
         unprompted = np.maximum(1 - trials.evidence(items, activity).clicks / of_ten_days, 0)
         counts = unprompted * np.bincount(rows.owners, decay[ages] * users, len(rows))
-        shares = (counts - _BURST_RISE * usual * shop - _BURST_USERS) / (shop + _STEADYING_USERS)
+        excess = np.maximum(counts - _BURST_RISE * usual * shop - _BURST_USERS, 0)
+        shares = excess**2 / (excess + _DOUBTED_USERS) / (shop + _STEADYING_USERS)
         kept = shares > _LEAST_BURST
         return Bursts(items[kept], shares[kept], usual[kept])
 
