@@ -118,6 +118,8 @@ def tree_series(scorer, users):
 def curve(series, exact):
     """A series' points, until it reaches HIGHEST, gains no more, or has become far too slow."""
     points = []
+    for user in range(ASKED_USERS):  # The first calls read the index from the disk, and may compile.
+        next(iter(series.values()))(user)
     for setting, search in series.items():
         began = time.thread_time()
         lists = [search(user) for user in range(ASKED_USERS)]

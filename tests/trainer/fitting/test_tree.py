@@ -15,7 +15,8 @@ from matchtree_core.schema.settings import Settings
 from matchtree_trainer.data import holdout
 from matchtree_trainer.data.dataset import Dataset
 from matchtree_trainer.data.holdout import earlier_periods
-from matchtree_trainer.fitting import rescorer
+from matchtree_trainer.evaluation.validation import Outcome
+from matchtree_trainer.fitting import rescorer, signals
 from matchtree_trainer.fitting.tree import fit_tree
 from tests.support.models import START, ids_in, log_of, pipeline_of, user_of
 
@@ -139,6 +140,16 @@ def test_a_shop_with_few_buyers_a_week_learns_repeats_from_its_earlier_weeks():
     user = replace(user_of("100", "4", "100", "5", "100", "7"), times=days)
     assert shop.indexes.tree.model.signals
     assert "100" in top(shop, user, k=3, exclude_seen=False)
+
+
+@pytest.mark.parametrize(("lead", "keeps_trend"), [(0.01, True), (0.2, False)])
+def test_trend_is_dropped_only_if_it_loses_beyond_doubt(lead, keeps_trend):
+    noise = np.tile([-0.2, 0.2], 50)
+    choices = [None, mock.Mock(trend_fade_days=0), mock.Mock(trend_fade_days=None)]
+    outcomes = [Outcome(mock.Mock(), np.ones(100)) for _ in choices]
+    for outcome, gains in zip(outcomes, [noise, noise + lead, 0 * noise], strict=True):
+        outcome.hits.ndcg.return_value = 0.5 + gains
+    assert signals._best_of(choices, outcomes) is choices[2 if keeps_trend else 1]
 
 
 @pytest.mark.parametrize("is_harmful", [True, False])

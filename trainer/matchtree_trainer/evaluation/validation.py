@@ -64,6 +64,11 @@ class Outcome:
     def quality(self) -> float:
         return float(self.per_case.mean())
 
+    def most_gained_on(self, other: "Outcome") -> float:
+        """Returns its lead in quality on the same cases, plus two standard errors."""
+        gains = self.per_case - other.per_case
+        return float(gains.mean() + 2 * gains.std() / np.sqrt(len(gains)))
+
     def summary(self, among: Mask | None = None) -> dict[str, float]:
         hits = self.hits
         columns = {"recall@10": hits.recall(10), "ndcg@10": hits.ndcg(10), f"recall@{K}": hits.recall(K)}

@@ -157,7 +157,7 @@ def fit_rescorer(
     if early_model:
         early_model = with_signals(early_model, model.signals, held.periods[-1].activity)
         pilot = _pilot_network(early_model, held, settings)
-        if pilot and _is_far_behind(outcome(pilot), to_beat):
+        if pilot and outcome(pilot).most_gained_on(to_beat) < -_PILOT_MARGIN * to_beat.quality:
             return earlier
     examples = _examples(counted, held.examples, rng)
     later = list[Example]()
@@ -185,11 +185,6 @@ def _pilot_network(early_model: TreeModel, held: HeldOut, settings: Settings) ->
     examples = _earlier_examples(early_model, held, settings, rng, stride)
     contexts = len(early_model.vocabularies.contexts)
     return fit_network(examples, contexts, rng) if len(examples) >= _MIN_EXAMPLES else None
-
-
-def _is_far_behind(pilot: Outcome, other: Outcome) -> bool:
-    gains = pilot.per_case - other.per_case
-    return bool(gains.mean() + 2 * gains.std() / np.sqrt(len(gains)) < -_PILOT_MARGIN * other.quality)
 
 
 def _earlier_examples(

@@ -22,7 +22,7 @@ from matchtree_core.schema.records import DAY_MS
 from matchtree_core.schema.settings import Settings
 from matchtree_core.search.searchable import UserInputs
 from matchtree_trainer.data.holdout import Case
-from matchtree_trainer.evaluation.validation import HeldOut, Validation
+from matchtree_trainer.evaluation.validation import HeldOut, Outcome, Validation
 
 TREND_FADE_DAYS = 30.0
 """In a log of years, what is in fashion at its end says little about those who left long before."""
@@ -68,9 +68,8 @@ def fit_signals(
     activity = checks.catalogue.activity
     examples = [batch for cutoff in _cutoffs(model, held) for batch in _batches(cutoff, rng)]
 
-    def best_of(choices: Sequence[SignalWeights | None], validation: Validation) -> SignalWeights | None:
-        # The first wins a tie.
-        return max(choices, key=lambda each: validation.outcome(with_signals(model, each, activity)).quality)
+    def outcome(signals: SignalWeights | None, validation: Validation = checks) -> Outcome:
+        return validation.outcome(with_signals(model, signals, activity))
 
     choices = [None, earlier] if earlier else [None]
     if examples:
@@ -78,11 +77,22 @@ def fit_signals(
         if not checks.cases:
             return fitted
         faded = replace(fitted, trend_fade_days=TREND_FADE_DAYS)
-        fitted = best_of([fitted, faded], replace(checks, past=None)) or fitted
+        at_the_end = replace(checks, past=None)
+        fitted = max([fitted, faded], key=lambda each: outcome(each, at_the_end).quality)
         without_category = deepcopy(fitted)
         without_category.rates.category.zero_()
         choices += [replace(fitted, trend_fade_days=0), without_category, fitted]
-    return best_of(choices, checks)
+    return _best_of(choices, [*map(outcome, choices)])
+
+
+def _best_of(choices: Sequence[SignalWeights | None], outcomes: Sequence[Outcome]) -> SignalWeights | None:
+    """One with no trend must win beyond doubt, since a shop may change although its log never did."""
+    ranked = sorted(zip(choices, outcomes, strict=True), key=lambda pair: -pair[1].quality)
+    best, winning = ranked[0]
+    for choice, outcome in ranked:
+        if choice and choice.trend_fade_days != 0 and outcome.most_gained_on(winning) >= 0:
+            return choice
+    return best
 
 
 def with_signals(model: TreeModel, signals: SignalWeights | None, trained_on: Activity) -> TreeModel:
