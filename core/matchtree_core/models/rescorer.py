@@ -74,7 +74,7 @@ class Network(NamedTuple):
 
 @dataclass(frozen=True)
 class Rescorer:
-    """An item's correction depends on no other item that was found, so filters and `k` leave it as it is."""
+    """The network reads no other item that was found, so filters and `k` leave a correction as it is."""
 
     evidence: Evidence
     network: Network | None

@@ -25,6 +25,8 @@ PRICE = "price"
 _EVENTS_READ = 64
 _LAST_EVENTS = 4
 _NEIGHBOURS_EACH = 16
+_USERS_TO_BE_KNOWN = 10
+_BEST_COMPARED = 30
 _SECOND_OF_A_KIND = -1.0
 """For a new item below another of its category. A regular's taste would otherwise bring four milks."""
 _NO_NAMES = Names(NO_INDICES, NO_INDICES, NO_INDICES, np.empty(0, np.float32))
@@ -72,12 +74,25 @@ class Rescoring:
         found = self.candidates(search)
         features = self.features(found, search.scoring)
         corrections = self.rescorer.network.corrections(features, self.context)
+        if not self.live:
+            corrections = self._fair_to_new_items(found.items, corrections)
         scores = found.scores + self.trust * corrections
         if len(self.due.items):
             terms = search.scoring.terms
             boosts = terms.part("boost", found.items) if terms else 0
             scores += self._for_a_regular(Found(found.items, scores - boosts))
         return Found(found.items, scores).best(len(scores))
+
+    def _fair_to_new_items(self, items: Ints, corrections: Floats) -> Floats:
+        """The network never met an untrained item with many users. So it gets the usual correction."""
+        is_new = self.index.item_map.trained[items] < 0
+        if not 0 < np.count_nonzero(is_new) < len(items):
+            return corrections
+        users = self.index.catalogue.activity.totals[items]
+        shares = is_new * np.maximum(users - 1, 0) / (users + _USERS_TO_BE_KNOWN)
+        usual = np.median(corrections[~is_new][:_BEST_COMPARED])
+        fair: Floats = corrections + shares * (usual - corrections)
+        return fair
 
     def _for_a_regular(self, found: Found) -> Floats:
         """Returns corrections (M,) for a user who buys things again."""

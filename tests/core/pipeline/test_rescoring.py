@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 
+from matchtree_core.indexes.popular import PopularIndex
 from matchtree_core.models import rescorer_features
 from matchtree_core.models.arrays import Ragged, unit
 from matchtree_core.models.repeats import Repeats
@@ -14,7 +15,8 @@ from matchtree_core.models.rescorer_features import COLUMNS
 from matchtree_core.models.tree import Tree
 from matchtree_core.pipeline.encoding import encode
 from matchtree_core.pipeline.queries import AgainQuery, Query, RankQuery
-from matchtree_core.schema.records import DAY_MS
+from matchtree_core.schema.items import ItemRecord
+from matchtree_core.schema.records import DAY_MS, ItemActivity
 from matchtree_core.search.plain import Found
 from tests.support.models import ids_in, user_of
 from tests.support.noisy_shops import assert_same_list, changed, random_query, random_shop
@@ -38,6 +40,19 @@ def test_an_items_score_is_the_same_in_every_list(shop):
     assert ids_in(shop.run(Query(k=5), USER)) == list(whole)[:5]
     ranked = scores_in(shop.run(RankQuery(item_id=list(whole)[::7]), USER))
     assert ranked == pytest.approx({each: whole[each] for each in list(whole)[::7]}, abs=1e-4)
+
+
+def test_a_new_item_gets_the_usual_correction_as_it_gains_users(shop):
+    def corrections(users):
+        catalogue = shop.indexes.catalogue.with_items([ItemRecord("launched")])
+        catalogue = catalogue.with_activity([ItemActivity("launched", {9: users})])
+        later = shop.following(PopularIndex.of(catalogue))
+        query = Query(allow=["launched", "i7"], available=False, explain=True)
+        rows = later.run(query, USER).rows()
+        return {row["item_id"]: row["explain"]["rescorer"] for row in rows}
+
+    assert corrections(1)["launched"] != pytest.approx(corrections(1)["i7"], abs=0.05)
+    assert corrections(50_000)["launched"] == pytest.approx(corrections(50_000)["i7"], abs=0.01)
 
 
 def test_a_boost_still_multiplies_the_rate(shop):

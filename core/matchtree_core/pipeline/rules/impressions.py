@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 _MOST_SPARE = 300
 _EXPLORED_AMONG = 32
 _CLICKS_REORDER = 64
-_CLICKS_POWER = 3
+_CLICKS_POWER = 2
 """An item that rises meets places that expect more, so its ratio understates how far its score was off."""
-_DRAWS_POWER = 2
+_DRAWS_POWER = 3
 _MOST_MOVED = 3
 
 
