@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 import orjson
-import safetensors.numpy
 
 from benchmarks.support import tasks
 from benchmarks.support.models import dataset_of, generated_dataset, scorer_alone, use_one_thread
@@ -76,21 +75,9 @@ def kept(path, make):
         print(f"Made the {path.name} model in {time.process_time() - began:.0f} s.", flush=True)
         arrays.write_bytes(dump_arrays(model.arrays()))
         config.write_bytes(dump_json(model.config()))
-    return mapped(config, arrays)
-
-
-def mapped(config, arrays):
     with arrays.open("rb") as file:
         content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     return TreeModel.restore(orjson.loads(config.read_bytes()), dict(map_arrays(content)))
-
-
-def unaligned(model, folder):
-    """The same model in a file of the safetensors library, which shows what our own writer gains."""
-    arrays = folder / "unaligned.safetensors"
-    if not arrays.exists():
-        safetensors.numpy.save_file(model.arrays(), arrays)
-    return mapped(folder / "tuned.json", arrays)
 
 
 def users_to_ask(model, dataset, settings):
@@ -183,7 +170,6 @@ def compare(read, train, settings, folder):
     scores = (vectors @ some.T + biases[:, None] for some in np.array_split(users, 10))
     exact = [set(best(column, K).tolist()) for block in scores for column in block.T]
     offered = {"matchtree": [tree_series(model.scorer, users)]}
-    offered["matchtree, unaligned"] = [tree_series(unaligned(model, folder).scorer, users)]
     offered |= rivals(*in_fewer_dimensions(vectors, biases, users), folder)
 
     rng = np.random.default_rng(0)

@@ -12,6 +12,7 @@ from typing import IO, Any
 
 import numpy as np
 import orjson
+import safetensors.numpy
 from pydantic import BaseModel
 
 from matchtree_core.schema.errors import UnavailableError
@@ -25,7 +26,6 @@ VERSIONS_CACHED = 4
 
 Arrays = Mapping[str, np.ndarray]
 
-_CACHE_LINE = 64
 _KINDS = {"F": "f", "I": "i", "U": "u"}
 
 
@@ -64,22 +64,8 @@ def dump_json(value: object) -> bytes:
 
 
 def dump_arrays(arrays: Arrays) -> bytes:
-    """Writes a safetensors file in which a table whose rows fill cache lines begins on one.
-
-    With the library's writer, a search reads three lines for each row of two: see `benchmarks search`.
-    """
-    names = sorted(arrays, key=lambda name: (-math.gcd(arrays[name].nbytes, _CACHE_LINE), name))
-    entries = {}
-    end = 0
-    for name in names:
-        array = arrays[name]
-        code = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        entries[name] = {"dtype": code, "shape": array.shape, "data_offsets": [end, end + array.nbytes]}
-        end += array.nbytes
-    header = orjson.dumps(entries)
-    header += b" " * (-(8 + len(header)) % _CACHE_LINE)
-    contents = (np.ascontiguousarray(arrays[name]).data for name in names)
-    return b"".join([len(header).to_bytes(8, "little"), header, *contents])
+    # safetensors copies raw memory, so a transposed or sliced array would come back scrambled.
+    return safetensors.numpy.save({name: np.asarray(array, order="C") for name, array in arrays.items()})
 
 
 def map_arrays(content: mmap.mmap) -> Arrays:

@@ -212,7 +212,7 @@ def test_the_rescorer_learns_that_visitors_go_back_and_forth():
     ]
 
 
-def test_signals_that_do_not_help_have_no_weight():
+def test_signals_that_do_not_help_do_no_harm():
     """Each item is always followed by the next one, whatever is popular."""
     rng = np.random.default_rng(0)
     starts = rng.integers(30, size=400)
@@ -221,7 +221,10 @@ def test_signals_that_do_not_help_have_no_weight():
         for user, start in enumerate(starts)
         for step in range(4)
     ]
-    assert served(rows, rescorer=False).indexes.tree.model.signals is None
+    shop = served(rows, rescorer=False)
+    for item in range(30):
+        user = user_of(str((item - 1) % 30), str(item), start=START + 20 * DAY_MS, step=DAY_MS)
+        assert top(shop, user) == [str((item + 1) % 30)]
 
 
 @pytest.mark.parametrize("objective", ["next-event", "next-period"])
