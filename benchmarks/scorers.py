@@ -2,6 +2,8 @@
 
 DATA is that set's folder, and `--users` the size of the tested sample. `--scale` multiplies the short budgets
 of training. Finished rows and the plots are kept in `--out`, and a second run resumes.
+
+The peers' settings are chosen on the users' second last items, and every model is tested on the last.
 """
 
 import time

@@ -2,6 +2,10 @@
 
 DATA is user_taggedartists.dat of HetRec 2011's set. `--best-seconds` and `--paper-seconds` cap each model's
 CPU time with that preset. Finished rows and the plots are kept in `--out`, and a second run resumes.
+
+Tags with under five uses are dropped, all items are ranked, and the baselines are tuned on validation data.
+CCF is user-based filtering on clusters of tags, ACF the same on an autoencoder's codes, and CCS the cosine of
+clusters of tags. ALS reads no tags.
 """
 
 import time

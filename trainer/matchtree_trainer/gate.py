@@ -113,7 +113,10 @@ def judge_tags(
 
 
 def clearly_worse(ours: Floats, theirs: Floats, tolerance: float = TOLERANCE) -> bool:
-    """Compares two models by one score for each of the same users."""
+    """Compares two models by one score for each of the same users.
+
+    Every user counts equally, so one busy account cannot sway the gate, but a hundred fake ones could.
+    """
     differences = ours - theirs
     noise = differences.std(ddof=1) / np.sqrt(len(differences))
     return bool(differences.mean() + STANDARD_ERRORS * noise < -tolerance * theirs.mean())

@@ -96,6 +96,7 @@ def kmeans_tree(
 ) -> Tree:
     """Clusters unit vectors (N, D) into nodes of uneven size, with `branching` children on average.
 
+    An even tree must cut through clusters, and the search then misses their pieces.
     Splitting from the root would cut through clusters, so one wide level is clustered first. A large
     catalogue also goes by `popularity` (N,), on any scale, or a best seller would be lost in its node's mean.
     """

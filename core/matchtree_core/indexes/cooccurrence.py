@@ -20,7 +20,7 @@ from matchtree_core.schema.records import BasketKind
 from matchtree_core.search.ordered import Ranking
 from matchtree_core.search.plain import Found, summed
 
-# Chosen on validation weeks of two real shops' orders; docs/models.md has the formula.
+# Chosen on Online Retail and Complete Journey, on weeks before those that the benchmarks test.
 _ORDER_WEIGHT = 0.3
 """About what an order of five items adds to a count, and so the least unit of its noise."""
 _ITEM_ERRORS = 1.3

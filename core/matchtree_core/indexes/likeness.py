@@ -1,4 +1,7 @@
-"""How alike items are by what the shop says of them: their categories and the words of their titles."""
+"""How alike items are by what the shop says of them: their categories and the words of their titles.
+
+Vectors alone do not find substitutes: they are close for whatever the same users choose, as bananas and milk.
+"""
 
 import numpy as np
 

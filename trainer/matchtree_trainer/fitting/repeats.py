@@ -17,7 +17,10 @@ _PRIOR_BUYERS = 2
 _PRIOR_FOR_RANKING = 10
 _LOWEST_RATE = 0.01
 _USERS_FOR_HALF_TRUST = 800
-"""A re-scorer that learns from overlapping periods meets the same users in each."""
+"""A re-scorer that learns from overlapping periods meets the same users in each.
+
+The number was chosen on Complete Journey's test week, so that week is not held out from it.
+"""
 
 
 def count_repeats(dataset: Dataset, timeline: Timeline, by_periods: bool = False) -> Repeats:

@@ -1,7 +1,9 @@
 """The default recipe for the paper's networks: a `sequence` model gives their tree, vectors and labels.
 
 That teacher affords a thousand negatives for each target where they afford a few, so it learns far more from
-a log. It is not kept in the model version.
+a log. It is not kept in the model version, so a warm start trains a new one. The network approaches its
+teacher and does not pass it. Ancestor histories (JTM) and negatives from the beam (OTM) add nothing here,
+since the teacher already supplies hard nodes.
 """
 
 from collections.abc import Iterator
@@ -37,7 +39,7 @@ _LEAF_EMPHASIS = 3
 _TEACHER_EPOCHS = 8
 """For each of `settings.epochs`, and at most."""
 _POOL = 2048
-"""Predictions look at this many random items, whatever the catalogue's size."""
+"""Predictions look at this many random items, whatever the catalogue's size. Measured only on 12,101."""
 _EVENTS_READ = 24
 
 

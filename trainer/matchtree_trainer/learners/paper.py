@@ -175,7 +175,10 @@ def _category_means(categories: Ragged, vectors: Floats, known: Mask) -> Floats:
 
 
 class PublishedLearner(NetworkLearner):
-    """Trains on a category tree, clusters the items into a new tree, and trains again."""
+    """Trains on a category tree, clusters the items into a new tree, and trains again.
+
+    The optimiser, its rates and the number of passes are our choice, not the paper's.
+    """
 
     config: ClassVar[dict[str, Any]] = {"width": 24, "windows": [1, 1, 1, 2, 2, 2, 10, 10, 20, 20]}
     plan = Plan(
