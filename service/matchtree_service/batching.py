@@ -34,6 +34,7 @@ _MOST_ENTRIES = 2000
 _ENTRIES_A_GIVEN_ITEM = 200
 _MOST_TAG_TEXT = 1000
 _MOST_ON_LOOP = 32
+"""Light requests pass each stage together, which keeps the processor's caches warm."""
 _LONGEST_WAIT_S = 0.003
 
 

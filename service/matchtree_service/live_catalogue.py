@@ -2,6 +2,9 @@
 
 All rebuilding happens on threads and ends in one assignment. A request takes its pipeline once, so it
 sees one version and one catalogue throughout.
+
+Filters, trend and new items follow each change. The categories at inner nodes, the rarity of words and
+categories, and the day from which ages count wait for the next base.
 """
 
 import asyncio

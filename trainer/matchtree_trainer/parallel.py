@@ -25,6 +25,7 @@ from matchtree_core.schema.settings import Settings
 Value = TypeVar("Value")
 
 _JOINING = timedelta(minutes=10)
+"""All processes must start within this time."""
 _WORKING = timedelta(days=7)
 """Rank 0 may wait long for another run. The heartbeat is what notices a loss."""
 _BEAT_EVERY_S = 0.5

@@ -1,4 +1,7 @@
-"""Makes reports from all that has been acknowledged. A server has long ones made by another process."""
+"""Makes reports from all that has been acknowledged. A server has long ones made by another process.
+
+They read the log and keep no counters, so they follow merges and erasures, and survive the loss of Redis.
+"""
 
 import asyncio
 import os

@@ -2,6 +2,9 @@
 
 Each part takes all that it needs to the device when it is built. `Descent.run` then only queues work there:
 every shape is settled beforehand, so nothing is read back until the lists are complete.
+
+The lists are the plain search's, up to rounding and ties. The compiled search steers by int8, so its lists
+can differ from these at the beam's edge.
 """
 
 import math
@@ -27,7 +30,7 @@ from matchtree_core.search.searchable import Searchable
 from matchtree_core.search.top_k import Search
 
 SLACK = 1.25
-"""Slots for each child that a beam is expected to have."""
+"""Slots for each child that a beam is expected to have. Fan-outs vary, and a row that overflows is rerun."""
 _NOTHING = -math.inf
 """The score of a slot that holds no eligible node."""
 # Slots in one pass: its tensors then fit a CPU's cache, or take some hundreds of megabytes of a GPU.

@@ -3,7 +3,7 @@
 image:
   # Required. Build it from the Dockerfile, and push it to your registry.
   repository: ""
-  # Empty, the chart's appVersion.
+  # Empty, the chart's appVersion. Quote a tag that has only digits.
   tag: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
@@ -56,8 +56,9 @@ consumer:
 trainer:
   # Empty, one Job runs at each install and upgrade.
   schedule: "0 * * * *"
-  # Flags of `matchtree train`.
+  # Flags of `matchtree train`. With none, each Job trains from nothing.
   args: [--warm]
+  # Pods that train together. They must all start within ten minutes.
   nodes: 1
   # With GPUs, one for each.
   processesPerNode: 1

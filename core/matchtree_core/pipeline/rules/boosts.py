@@ -74,7 +74,10 @@ class Boost(BaseModel):
 
 
 class Boosting(Factor[tuple[Boost, ...]]):
-    """The factors of an item that passes several boosts multiply."""
+    """The factors of an item that passes several boosts multiply.
+
+    Similar and new items have no rate. There a factor of e adds 0.1 to a similarity, or divides a place by e.
+    """
 
     name = "boost"
     parameter = Annotated[
