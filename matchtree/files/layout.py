@@ -49,7 +49,11 @@ TypeName = Annotated[str, StringConstraints(max_length=MAX_NAME_LENGTH)]
 
 
 class DerivedColumn(BaseModel):
-    """A column that a layout makes from the file's own."""
+    """A column that a layout makes from the file's own.
+
+    It is the first filled of `column`, with `replacement` for each match of `pattern`, and it is empty
+    where the condition `unless` holds.
+    """
 
     column: Texts
     unless: str | None = None
@@ -58,16 +62,24 @@ class DerivedColumn(BaseModel):
 
 
 class FileLayout(BaseModel):
-    """What a layout can say. docs/files.md explains each key."""
+    """What a layout can say. A key with no note is the flag of that name.
+
+    Its columns may be missing from a file. A field that `map` lacks goes by its name, and `[]` leaves it out.
+    """
 
     name: str = ""
     about: str = ""
+    """What the report calls such a file."""
 
     # How a file is recognised
     header: Texts = []
+    """The columns that identify the file, as `fits` reads them."""
     exact_case: bool = False
+    """Whether those must be spelt exactly so."""
     starts: str | None = None
+    """A pattern that identifies the file by its start."""
     translations: dict[str, Texts] = {}
+    """Each column's other names."""
 
     # How it becomes rows
     encoding: str = UTF8
@@ -75,31 +87,41 @@ class FileLayout(BaseModel):
     columns: str | None = None
     sheet: str | None = None
     escapes: bool = False
+    """Whether a backslash escapes line ends, tabs and itself."""
     each: str | None = None
     derive: dict[str, DerivedColumn] = {}
+    """New columns, by name."""
     within: str | None = None
     first_row: str | None = None
+    """A condition for the first of a product's rows, where no column serves as `within`."""
     fill_down: Texts = []
     from_first_row: Texts = []
+    """Columns that take the value of the product's first row."""
     where: Texts = []
     leave_out: dict[str, str] = {}
+    """Conditions for rows to drop, by the reason that the report gives."""
 
     # How cells become fields
     map: Annotated[dict[str, Texts], BeforeValidator(_flattened)] = {}
     missing: Texts = []
     tidy_ids: bool | None = None
     split: str | Annotated[dict[str, str], BeforeValidator(_flattened)] = {}
+    """As the flag, or a separator for each field or column."""
     levels: str | None = None
+    """What separates a category's levels."""
     keep_html: bool = False
+    """Whether descriptions and pictures stay as written."""
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
     usual_dates: Literal["day-first", "month-first"] | None = None
+    """The order of day and month where the dates leave it open."""
     timezone: str = "UTC"
     type: TypeName | None = None
     rename_type: dict[str, TypeName] = {}
     min_value: float | None = None
     unavailable: Texts = []
     returned: Texts = []
+    """Conditions for purchases that came back."""
 
     def fits(self, names: Sequence[str]) -> bool:
         """Each entry of `header` is enough: names with commas between them, and `|` between spellings."""

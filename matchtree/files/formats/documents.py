@@ -94,7 +94,10 @@ def _parsed(text: str) -> tuple[Any, str | None]:
 
 
 def _rows_in(whole: Any) -> list[Any]:
-    """An array has a row for each element, and `{"a": {...}, "b": [...]}` one for each key."""
+    """An array has a row for each element, and `{"a": {...}, "b": [...]}` one for each key.
+
+    Such a row has the key as its `id`, and a list as its `values`.
+    """
     if isinstance(whole, list):
         return whole
     if not isinstance(whole, dict) or not all(isinstance(each, dict | list) for each in whole.values()):

@@ -3,6 +3,7 @@
 Every command that uses the folder shares the server: the first starts it, each restarts it if it dies,
 and the last to leave stops it. Three file locks arrange that, and the kernel frees them after a `kill -9`:
 `users` is shared by the commands, `server` is held by Redis itself, and `control` covers a start or a stop.
+If every command is killed, the server runs on until the next one takes it over.
 """
 
 import fcntl

@@ -4,6 +4,9 @@ The newest few are rows, in the one field `recent`. The older ones are columns, 
 posts read and write only a few rows, and a request decodes only the columns that it uses. When `recent` has
 grown, its rows move into the columns, and the oldest events leave. All values are JSON.
 A sorted set with a member for each event took over twice the memory, and was slower to read.
+
+A return whose purchase has left the history is matched with it only in training. Lists take such a return
+off any later purchase of the item.
 """
 
 from bisect import bisect_right
