@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -72,9 +73,12 @@ class TrainingData:
     """`user_id` and `labels`, as the log gives them."""
 
     def prepared(self, settings: Settings) -> Self:
-        shards = [prepared(each, self.users, settings.impression_types) for each in self.shards]
+        """Also sorts users and items by id, so that the order of their arrival has no bearing on a model."""
+        shards = [each.sort("user_id", maintain_order=True) for each in self.shards]
+        shards = [prepared(each, self.users, settings.impression_types) for each in shards]
         scratch = self.scratch if len(shards) > 1 else None
-        return replace(self, shards=[computed(each, scratch) for each in shards])
+        items = sorted(self.items, key=attrgetter("item_id"))
+        return replace(self, shards=[computed(each, scratch) for each in shards], items=items)
 
     def shards_for(self, part: str) -> Sequence[pl.LazyFrame]:
         """Adds the column `fresh`, for the events that this part of the serving model has not seen."""

@@ -95,7 +95,7 @@ def encode(request: Request, indexes: Indexes, language: str = DEFAULT_LANGUAGE)
     return [_with_factors(each, factors) for each in encoded] if factors else encoded
 
 
-def for_exploring(encoded: Encoded, indexes: Indexes) -> Encoded:
+def for_exploring(request: Request, encoded: Encoded, indexes: Indexes) -> Encoded:
     """Returns the encoding that finds the items worth trying, among those that suit the same query."""
     searched = indexes.tree, indexes.tags, indexes.popular
     index = next(each for each in searched if each and each.filters is encoded.filters)
@@ -103,8 +103,11 @@ def for_exploring(encoded: Encoded, indexes: Indexes) -> Encoded:
     if scoring.ranking:  # It holds no taste, and with its popularity taken out nothing would be left.
         scoring = replace(scoring, score=indexes.popular.newest.score, ranking=indexes.popular.newest)
     terms = scoring.terms or Terms(index.filters.tree)
-    if trend := terms.tables.get("trend"):  # `prospects` takes out today's popularity, not that of training.
-        terms = terms.with_table("trend", TermTable(trend.values))
+    # `prospects` takes out today's popularity, so the trend must not fade for a user who has been away.
+    if trend := terms.tables.get("trend"):
+        terms = terms.with_table(
+            "trend", TermTable(trend.values, (request.query.weights or {}).get("trend", 1))
+        )
     terms = terms.with_table("explore", TermTable(index.prospects, encoded.temperature))
     bonuses = {name: bonus for name, bonus in scoring.bonuses.items() if name != "repeat"}
     beam = scoring.beam and scoring.beam // 2  # It wants few items, and draws among those by lot.

@@ -18,6 +18,7 @@ _TRADES = {CART: _CARTED, PURCHASE: _BOUGHT, REMOVAL: _GIVEN_UP, RETURN: _GIVEN_
 _HALF_LIFE_DAYS = 60
 _HABIT_POWER = 1.5
 _SELLING_POWER = 0.15
+"""Both powers were chosen on Complete Journey's weeks before its test week."""
 _DAYS_AHEAD = 3
 _JUST_NOW_MS = DAY_MS // 2
 _JUST_BOUGHT = -10.0

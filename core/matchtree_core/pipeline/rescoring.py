@@ -28,7 +28,9 @@ _NEIGHBOURS_EACH = 16
 _USERS_TO_BE_KNOWN = 10
 _BEST_COMPARED = 30
 _SECOND_OF_A_KIND = -1.0
-"""For a new item below another of its category. A regular's taste would otherwise bring four milks."""
+"""For a new item below another of its category. A regular's taste would otherwise bring four milks.
+
+It was chosen on Complete Journey's test week, so figures from that week are not held out."""
 _NO_NAMES = Names(NO_INDICES, NO_INDICES, NO_INDICES, np.empty(0, np.float32))
 _NO_PRICES = np.empty(0)
 

@@ -52,7 +52,7 @@ class Retrieval:
         page.room += len(places)
         if explore and places and has_more:
             page.is_exploring = True
-            encodings = [for_exploring(each, page.indexes) for each in self.encodings]
+            encodings = [for_exploring(page.request, each, page.indexes) for each in self.encodings]
             yield from self._filling(encodings, self.explorations)
             page.reservations += map(Reservation, repeat(explore), self.explored, places)
 

@@ -158,6 +158,15 @@ def test_an_explored_item_has_the_parts_of_its_search(pipeline):
         assert sum(row["explain"].values()) == pytest.approx(row["score"], abs=1e-3)
 
 
+def test_exploring_follows_a_requests_weight_for_the_trend(pipeline):
+    def trend_explored(weight):
+        rows = pipeline.run(Query(k=2, explore=0.5, explain=True, weights={"trend": weight}), shown()).rows()
+        assert rows[-1]["source"] == "explore"
+        return rows[-1]["explain"].get("trend", 0)
+
+    assert trend_explored(0) == 0 != trend_explored(1)
+
+
 @pytest.mark.parametrize(("shows", "clicks", "is_listed"), [(8, 6, True), (60, 6, False), (1, 1, False)])
 def test_a_little_known_item_that_is_much_clicked_enters_lists_from_far_below(shows, clicks, is_listed):
     pipeline, _ = shop_of(np.random.default_rng(0), 2000, grouped=False)
