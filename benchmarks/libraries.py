@@ -53,9 +53,11 @@ class Split:
 def split_for_test(task):
     events = task.events.select(COLUMNS)
     exclude_seen = task.bodies[0].get("exclude_seen", True)
-    if "history" in task.bodies[0]:
+    if "item_id" in task.bodies[0]:  # For what is bought together, each basket stands for a user.
+        events = events.with_columns(user_id=pl.format("{} at {}", "user_id", "timestamp"))
+    if "user_id" not in task.bodies[0]:
         users = [f"visitor-{number}" for number in range(len(task.bodies))]
-        clicks = [body["history"] for body in task.bodies]
+        clicks = [body.get("history") or body["item_id"] for body in task.bodies]
         histories = pl.DataFrame({"user_id": users, "item_id": clicks}).explode("item_id")
         histories = histories.with_columns(timestamp=pl.int_range(pl.len()))
     else:
@@ -68,11 +70,12 @@ def split_for_test(task):
 def split_for_validation(task, test):
     """The same kind of split, one step earlier."""
     events = test.events
-    if "history" in task.bodies[0]:
+    if "user_id" not in task.bodies[0]:
         is_held = pl.col("user_id").is_in(events["user_id"].unique(maintain_order=True).tail(5000).to_list())
         is_last = pl.col("item_id").cum_count(reverse=True).over("user_id") == 1
         fitted = events.filter(~is_held)
-        known = events.filter(is_held, ~is_last)
+        longest = test.histories.group_by("user_id").len()["len"].max()
+        known = events.filter(is_held, ~is_last).group_by("user_id", maintain_order=True).tail(longest)
         chosen = events.filter(is_held, is_last)
     elif len(task.later_events):
         fitted = known = events
@@ -201,7 +204,7 @@ def validated(validation, lists, setting):
 
 MODELS = {"item-knn": item_knn, "implicit-als": implicit_als, "sasrec": sasrec}
 ModelName = StrEnum("ModelName", list(MODELS))
-SplitName = StrEnum("SplitName", ["next-item", "visits", "groceries", "orders"])
+SplitName = StrEnum("SplitName", ["next-item", "visits", "groceries", "orders", "together"])
 
 
 def main(model: ModelName, task: SplitName, data: Path, epochs: int = 200):

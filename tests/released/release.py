@@ -1,4 +1,4 @@
-"""The release that the `make_*` scripts record. docs/compatibility.md says how to run them."""
+"""The release that the `make_*` scripts record. docs/contributing.md says how to run them."""
 
 import subprocess
 import sys

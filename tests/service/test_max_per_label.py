@@ -19,8 +19,19 @@ def brand_of(shop):
 
 
 @pytest.fixture(scope="module")
-def uncapped(http):
-    return ids(http.get("/v1/candidates?user_id=user-7&k=300&category=coffee&category=pets").json())
+def asked(http, brand_of):
+    """For a user whose list the rule must change."""
+    for user in range(50):
+        request = {"user_id": f"user-{user}", "k": 6, "category": ["coffee", "pets"]}
+        brands = Counter(map(brand_of.get, ids(http.get("/v1/candidates", params=request).json())))
+        if max(brands.values()) > 2:
+            return request
+    pytest.fail("Every list is within the limit already.")
+
+
+@pytest.fixture(scope="module")
+def uncapped(http, asked):
+    return ids(http.get("/v1/candidates", params=asked | {"k": 300}).json())
 
 
 @pytest.fixture(scope="module")
@@ -36,16 +47,13 @@ def expected(uncapped, brand_of):
     return kept[:6]
 
 
-ASKED = {"user_id": "user-7", "k": 6, "category": ["coffee", "pets"]}
-
-
 def ids(reply):
     return [item["item_id"] for item in reply["items"]]
 
 
-def test_over_get_and_post_and_in_the_spec(http, expected):
-    assert ids(http.get("/v1/candidates", params=ASKED | RULE).json()) == expected
-    assert ids(http.post("/v1/candidates", json=ASKED | RULE).json()) == expected
+def test_over_get_and_post_and_in_the_spec(http, asked, expected):
+    assert ids(http.get("/v1/candidates", params=asked | RULE).json()) == expected
+    assert ids(http.post("/v1/candidates", json=asked | RULE).json()) == expected
     spec = http.get("/openapi.json").json()
     assert "max_per_label" in [
         each["name"] for each in spec["paths"]["/v1/candidates/new"]["get"]["parameters"]
@@ -53,21 +61,22 @@ def test_over_get_and_post_and_in_the_spec(http, expected):
     assert "max_per_label" in spec["components"]["schemas"]["RankQuery"]["properties"]
 
 
-def test_in_both_clients(http, expected):
+def test_in_both_clients(http, asked, expected):
     async def ask():
         async with matchtree.AsyncClient(str(http.base_url)) as client:
-            return await client.recommend(**ASKED, max_per_label=["brand:5", "brand:2"])
+            return await client.recommend(**asked, max_per_label=["brand:5", "brand:2"])
 
     assert asyncio.run(ask()).item_ids == expected
     with matchtree.Client(str(http.base_url)) as client:
-        assert client.recommend(**ASKED, max_per_label="brand:2").item_ids == expected
+        assert client.recommend(**asked, max_per_label="brand:2").item_ids == expected
 
 
-def test_in_a_scenario_and_an_export(http, expected, tmp_path):
-    http.put("/v1/scenarios/brands", json=RULE | {"k": 6, "category": ASKED["category"]}).raise_for_status()
-    assert ids(http.get("/v1/candidates?user_id=user-7&scenario=brands").json()) == expected
+def test_in_a_scenario_and_an_export(http, asked, expected, tmp_path):
+    http.put("/v1/scenarios/brands", json=RULE | {"k": 6, "category": asked["category"]}).raise_for_status()
+    user_id = asked["user_id"]
+    assert ids(http.get(f"/v1/candidates?user_id={user_id}&scenario=brands").json()) == expected
     run_in_process(http.settings, "export", "candidates", str(tmp_path / "lists.csv"), "--scenario=brands")
-    assert pl.read_csv(tmp_path / "lists.csv").filter(user_id="user-7")["item_id"].to_list() == expected
+    assert pl.read_csv(tmp_path / "lists.csv").filter(user_id=user_id)["item_id"].to_list() == expected
 
 
 def test_in_a_local_model():
@@ -77,10 +86,10 @@ def test_in_a_local_model():
     assert "max_per_label number 3, fewer than the 50" in capped.notes[0]
 
 
-def test_in_explanations_and_why_not(http, uncapped, expected, brand_of):
+def test_in_explanations_and_why_not(http, asked, uncapped, expected, brand_of):
     passed_over = [each for each in uncapped[: uncapped.index(expected[-1])] if each not in expected]
-    asked = ASKED | {"max_per_label": ["brand:2", "bradn:1"], "explain": True, "why_not": passed_over[:1]}
-    reply = http.post("/v1/candidates", json=asked).json()
+    body = asked | {"max_per_label": ["brand:2", "bradn:1"], "explain": True, "why_not": passed_over[:1]}
+    reply = http.post("/v1/candidates", json=body).json()
     assert reply["notes"] == [
         "No item of the list has the label 'bradn', so its limit did nothing.",
         f"Items passed over for max_per_label number {len(passed_over)}.",
