@@ -92,7 +92,7 @@ def test_in_explanations_and_why_not(http, asked, uncapped, expected, brand_of):
     reply = http.post("/v1/candidates", json=body).json()
     assert reply["notes"] == [
         "No item of the list has the label 'bradn', so its limit did nothing.",
-        f"Items passed over for max_per_label number {len(passed_over)}.",
+        f"Items left out by max_per_label: {len(passed_over)}.",
     ]
     (found,) = reply["why_not"]
     assert (found["stage"], found["rule"]) == ("cap", "max_per_label")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from matchtree_core.indexes import Indexes
@@ -54,6 +55,8 @@ class Encoded:
     temperature: float = 1.0
     """A score this much higher stands for e times the rate."""
     rescoring: Rescoring | None = None
+    tastes: Callable[[Ints], Floats] | None = None
+    """How well items suit the user, where the model can tell that from their popularity."""
 
     def explain(self, found: Found, corrections: dict[str, Floats]) -> Explanations:
         """Returns the parts of each item's score. `corrections` are those that came after the search."""
@@ -112,7 +115,7 @@ def for_exploring(request: Request, encoded: Encoded, indexes: Indexes) -> Encod
     bonuses = {name: bonus for name, bonus in scoring.bonuses.items() if name != "repeat"}
     beam = scoring.beam and scoring.beam // 2  # It wants few items, and draws among those by lot.
     scoring = replace(scoring, terms=terms, bonuses=bonuses, beam=beam)
-    return Encoded("explore", encoded.filters, scoring, encoded.base, temperature=encoded.temperature)
+    return replace(encoded, source="explore", scoring=scoring, notes=(), rescoring=None)
 
 
 def _own_list(request: Request, indexes: Indexes) -> Encoded:
@@ -133,7 +136,9 @@ def _for_user(request: Request, indexes: Indexes) -> Encoded:
     if not (inputs := request.inputs_for(index)):
         return _popular(request, indexes, "The model knows no item of this history")
     scoring = index.searchable.scoring(inputs, request.query.weights)
-    return Encoded("tree", index.filters, scoring, "model", rescoring=Rescoring.of(request, index, inputs))
+    rescoring = Rescoring.of(request, index, inputs)
+    tastes = partial(index.searchable.tastes, scoring) if index.searchable.signals else None
+    return Encoded("tree", index.filters, scoring, "model", rescoring=rescoring, tastes=tastes)
 
 
 def _trending(request: Request, indexes: Indexes) -> Encoded:

@@ -2,12 +2,13 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from matchtree_core.indexes import Indexes
-from matchtree_core.models.arrays import NO_INDICES, Ints, Ragged
+from matchtree_core.models.arrays import NO_INDICES, Floats, Ints, Ragged
 from matchtree_core.pipeline.lookup import Request
 from matchtree_core.pipeline.rules.base import Cap, Rule
 from matchtree_core.search.eligibility import Eligibility
@@ -34,6 +35,8 @@ class Page:
         self.room = request.query.k
         self.temperature = 1.0
         """That of the scores that it is taking from: this much higher stands for e times the rate."""
+        self.tastes: Callable[[Ints], Floats] | None = None
+        """Likewise, as in `Encoded`."""
         self.is_exploring = False
         self.held = NO_INDICES
         """The items that it has taken or reserved a place for."""

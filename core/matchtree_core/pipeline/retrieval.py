@@ -45,25 +45,30 @@ class Retrieval:
         """Yields each search that the page needs, which the caller runs before it asks for the next."""
         page = self.page
         explore = next((rule for rule in page.rules if isinstance(rule, Explore)), None)
-        places = explore.places(page) if explore else []
-        page.room -= len(places)
+        if explore and (places := explore.places(page)):
+            first = self.encodings[0]  # A later one only pads the list, as with items that match no word.
+            page.room -= len(places)
+            yield from self._filling([first], self.passes)
+            has_more = not page.room
+            page.room += len(places)
+            if has_more:
+                page.is_exploring = True
+                yield from self._filling(
+                    [for_exploring(page.request, first, page.indexes)], self.explorations
+                )
+                page.is_exploring = False
+                page.reservations += map(Reservation, repeat(explore), self.explored, places)
         yield from self._filling(self.encodings, self.passes)
-        has_more = not page.room
-        page.room += len(places)
-        if explore and places and has_more:
-            page.is_exploring = True
-            encodings = [for_exploring(page.request, each, page.indexes) for each in self.encodings]
-            yield from self._filling(encodings, self.explorations)
-            page.reservations += map(Reservation, repeat(explore), self.explored, places)
 
     def _filling(self, encodings: Sequence[Encoded], passes: list[SearchPass]) -> Iterator[Search]:
         """Usually one search will do. Each further one leaves out what can no longer fit, and goes wider."""
         page = self.page
         request = page.request
         for encoded in encodings:
-            is_last = encoded is encodings[-1]
+            is_last = encoded.filters is self.encodings[-1].filters
             eligibility = page.eligibility if is_last else encoded.filters.eligibility(request.filters)
             page.temperature = encoded.temperature
+            page.tastes = encoded.tastes
             count = page.shortlist
             if encoded.rescoring:  # A narrow beam of the operator's own gives the re-scorer fewer.
                 count = max(count, min(CANDIDATES, 2 * (request.beam or CANDIDATES)))

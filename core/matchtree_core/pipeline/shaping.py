@@ -202,7 +202,7 @@ def _notes_on(page: Page, count: int) -> list[str]:
     query = page.request.query
     notes = [note for rule in page.request.rules for note in rule.notes(page)]
     if query.explain:
-        notes += [f"Items passed over for {cap} number {many}." for cap, many in page.passed_over().items()]
+        notes += [f"Items left out by {cap}: {many}." for cap, many in page.passed_over().items()]
     if query.ranked_items is not None:
         if left_out := len(set(query.ranked_items) - query.above) - count:
             notes.append(f"The last {left_out} are unknown, or a filter or a cap rules them out.")

@@ -105,6 +105,12 @@ class Searchable:
             score, terms, alone.taper, alone.compiled, user.history, bonuses=bonuses, beam=self.beam
         )
 
+    def tastes(self, scoring: Scoring, items: Ints) -> Floats:
+        """Returns how well items suit a user: their scores with no popularity, of training or of today."""
+        assert self.signals and scoring.terms
+        scores = scoring.score(self.tree.leaf_level, items) - self.signals.usage[items]
+        return self.signals.scale * scores + scoring.terms.part("category", items)
+
     def by_vector(self, vector: Floats) -> Scoring:
         """Scores by a user's vector, for a scorer that offers inner products."""
         assert self.compiled

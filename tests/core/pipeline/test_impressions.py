@@ -8,14 +8,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from matchtree_core.catalogue.catalogue import Catalogue
 from matchtree_core.indexes.popular import PopularIndex
+from matchtree_core.models.signals.rates import Rates, SignalWeights
+from matchtree_core.models.tree import Tree
 from matchtree_core.pipeline.queries import Query
 from matchtree_core.pipeline.rules.impressions import generator
 from matchtree_core.schema.fields import now_ms
 from matchtree_core.schema.items import ItemRecord
 from matchtree_core.schema.records import DAY_MS, ItemActivity
 from tests.core.pipeline.test_rules import PLACEMENTS, large, shop_of  # noqa: F401
-from tests.support.models import ids_in, user_of
+from tests.support.models import ids_in, model_of, pipeline_of, user_of
 
 TODAY = 3 * DAY_MS
 
@@ -100,6 +103,38 @@ def test_clicks_count_against_what_the_places_predict(pipeline):
     merged = tried.following(PopularIndex.of(tried.indexes.catalogue))
     again = merged.run(Query(k=60, explain=True), shown()).rows()
     assert {row["item_id"]: row["explain"]["click_rate"] for row in again} == pytest.approx(added, abs=1e-4)
+
+
+@pytest.fixture(scope="module")
+def aisles():
+    """Items i0 to i29 suit one taste, and i30 to i59 the opposite. `near` and `far` are new to each."""
+    vectors = np.repeat(np.float32([[1, -1, 1, -1], [-1, 1, -1, 1]]), 30, axis=0)
+    old = [f"i{n}" for n in range(60)]
+    catalogue = Catalogue().with_items([*map(ItemRecord, old)])
+    catalogue = catalogue.with_activity([ItemActivity(each, {3: 1000}) for each in old])
+    rates = Rates().requires_grad_(False)
+    rates.trend.linear[0] += 1
+    model = model_of(old, vectors, Tree.balanced(np.arange(60), 4))
+    model = replace(model, signals=SignalWeights.of(rates, catalogue.activity))
+    model.signals.usage[:] = 0
+    new = [ItemActivity("near", {}, {}, ["i0"]), ItemActivity("far", {}, {}, ["i30"])]
+    return pipeline_of(
+        model, catalogue.with_items([ItemRecord("near"), ItemRecord("far")]).with_activity(new)
+    )
+
+
+def test_clicks_raise_an_item_only_for_users_whom_it_suits(aisles):
+    tried = with_trials(aisles, {"i5": [(0, 1000, 600)], "i55": [(0, 1000, 600)], "i56": [(0, 1000, 0)]})
+    rows = tried.run(Query(k=62, explain=True), shown()).rows()
+    added = {row["item_id"]: row["explain"]["click_rate"] for row in rows}
+    assert added["i5"] > 2 and added["i55"] == pytest.approx(0, abs=1e-4) and added["i56"] < -1
+
+
+def test_a_new_item_is_tried_only_on_users_whom_it_suits(aisles):
+    random.seed(0)
+    generator.cache_clear()
+    lists = [ids_in(aisles.run(Query(k=8, explore=0.25), shown())) for _ in range(30)]
+    assert all("near" in each and "far" not in each for each in lists)
 
 
 @pytest.mark.parametrize(("kind", "arguments", "_"), PLACEMENTS)

@@ -40,6 +40,12 @@ def matches_in(shop, text, synonyms=(), **parameters):
     return found
 
 
+@pytest.mark.parametrize("k", [3, 4, 6])
+def test_exploring_puts_nothing_above_a_match(shop, k):
+    found = ids_in(shop.run(SearchQuery(q="red", k=k, explore=0.5)))
+    assert (sorted(found[:3]), len(set(found))) == (["Red Kettle", "Red Mug", "Red Rug"], k)
+
+
 STOCK = [
     *map(item, ["Lithium battery", "Linen dress", "Linen shirt", "Raincoat", "Blue Ox drink", "Ox, blue"]),
     *map(item, ["Dog food", "Yogurt", "C primer", "C++ primer", "Dishwasher tablets", "Grey sofa"]),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from functools import cache
+from statistics import median
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field
@@ -14,7 +15,7 @@ from matchtree_core.schema.fields import Number
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-    from matchtree_core.models.arrays import Floats
+    from matchtree_core.models.arrays import Floats, Ints
     from matchtree_core.models.signals.trials import Clicks
     from matchtree_core.pipeline.lookup import Request
     from matchtree_core.pipeline.page import Page
@@ -28,6 +29,9 @@ _CLICKS_POWER = 2
 """An item that rises meets places that expect more, so its ratio understates how far its score was off."""
 _DRAWS_POWER = 3
 _MOST_MOVED = 3
+_BEST_COMPARED = 16
+_TASTE_MARGIN = 0.8
+_MISFIT_POWER = 2
 
 
 class PassedOver(Rule[None]):
@@ -77,7 +81,12 @@ class ClickRate(Rule[None]):
         if _is_about_something(page.request.query):
             return _multiplied(page, found, logs.clip(-_MOST_MOVED, _MOST_MOVED))
         logs = (_CLICKS_POWER * logs).clip(-_MOST_MOVED, _MOST_MOVED)
-        return _multiplied(page, found, logs + page.indexes.popular.proven.scores_of(found.items))
+        logs += page.indexes.popular.proven.scores_of(found.items)
+        # An item was shown to users whom it suits, so its clicks say little of what others would do.
+        rises = logs > 0
+        misfits = _misfits(page, found.items[rises], found.items[:_BEST_COMPARED])
+        logs[rises] = (logs[rises] - misfits).clip(min=0)
+        return _multiplied(page, found, logs)
 
 
 class Explore(Rule[float]):
@@ -109,7 +118,9 @@ class Explore(Rule[float]):
         if not page.is_exploring:
             return found
         evidence = _evidence(page, found)
-        return _multiplied(page, found, _DRAWS_POWER * evidence.log_draws(generator()) - evidence.log_hopes)
+        draws = _DRAWS_POWER * evidence.log_draws(generator()) - evidence.log_hopes
+        # A trial with a user whom an item does not suit would count against it with all others.
+        return _multiplied(page, found, draws - _misfits(page, found.items, page.held[:_BEST_COMPARED]))
 
 
 @cache
@@ -123,6 +134,14 @@ def generator() -> Generator:
 def _is_about_something(query: Query) -> bool:
     """Popularity has little say in such a list, so clicks have less too."""
     return bool(query.given_items) or query.path.endswith("/search")
+
+
+def _misfits(page: Page, items: Ints, best: Ints) -> Floats | float:
+    """Returns a penalty for each item that suits the user clearly less than most of their `best` ones."""
+    if not (page.tastes and len(items) and len(best)):
+        return 0
+    usual = median(page.tastes(best).tolist())
+    return _MISFIT_POWER * (usual - _TASTE_MARGIN - page.tastes(items)).clip(min=0)
 
 
 def _evidence(page: Page, found: Found) -> Clicks:
