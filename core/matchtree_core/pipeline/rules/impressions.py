@@ -141,7 +141,8 @@ def _misfits(page: Page, items: Ints, best: Ints) -> Floats | float:
     if not (page.tastes and len(items) and len(best)):
         return 0
     usual = median(page.tastes(best).tolist())
-    return _MISFIT_POWER * (usual - _TASTE_MARGIN - page.tastes(items)).clip(min=0)
+    penalties: Floats = _MISFIT_POWER * (usual - _TASTE_MARGIN - page.tastes(items)).clip(min=0)
+    return penalties
 
 
 def _evidence(page: Page, found: Found) -> Clicks:
