@@ -11,9 +11,12 @@ from matchtree_core.catalogue.catalogue import Catalogue
 from matchtree_core.indexes.filters import FilterCache
 from matchtree_core.models.arrays import Floats, Ints, distinct
 from matchtree_core.models.mapped import patched
+from matchtree_core.models.signals.trials import FAIR_TRIAL
 
-_PAST_WEIGHT = 2.2
-"""At 1 it would just take the popularity out of a score. Beyond that it prefers the little known."""
+_KNOWN_WEIGHT = 1.2
+"""How much exploring prefers the little known."""
+_USERS_A_MISSED_CLICK = 2
+"""Past a fair trial, an item that is not clicked becomes known as if by users."""
 _CLICKED_WEIGHT = 0.6
 """For the users who came from impressions. Left in, one click would outweigh any user's taste."""
 
@@ -72,8 +75,10 @@ def _prospects_of(catalogue: Catalogue, items: Ints) -> Floats:
     evidence = catalogue.trials.evidence(items, catalogue.activity)
     past = np.log1p(evidence.past)
     clicked = np.log1p(catalogue.activity.totals[items]) - past
-    values: Floats = (evidence.log_hopes - _PAST_WEIGHT * past - _CLICKED_WEIGHT * clicked).astype(np.float32)
-    return values
+    missed = np.maximum(evidence.expected - evidence.clicks - FAIR_TRIAL, 0)
+    known = np.log1p(evidence.past + _USERS_A_MISSED_CLICK * missed)
+    values: Floats = evidence.log_hopes - past - _CLICKED_WEIGHT * clicked - _KNOWN_WEIGHT * known
+    return values.astype(np.float32)
 
 
 def prepare_like(earlier: object, index: object, **unchanged: bool) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from matchtree_core.indexes import Indexes
 from matchtree_core.indexes.filters import FilterCache
 from matchtree_core.indexes.likeness import Likeness
+from matchtree_core.indexes.tree import TreeIndex
 from matchtree_core.models.arrays import Floats, Ints, is_among
 from matchtree_core.pipeline.live_counts import LiveCounts, with_bursts
 from matchtree_core.pipeline.lookup import Request
@@ -137,8 +138,13 @@ def _for_user(request: Request, indexes: Indexes) -> Encoded:
         return _popular(request, indexes, "The model knows no item of this history")
     scoring = index.searchable.scoring(inputs, request.query.weights)
     rescoring = Rescoring.of(request, index, inputs)
-    tastes = partial(index.searchable.tastes, scoring) if index.searchable.signals else None
-    return Encoded("tree", index.filters, scoring, "model", rescoring=rescoring, tastes=tastes)
+    return Encoded(
+        "tree", index.filters, scoring, "model", rescoring=rescoring, tastes=_tastes(index, scoring)
+    )
+
+
+def _tastes(index: TreeIndex, scoring: Scoring) -> Callable[[Ints], Floats] | None:
+    return partial(index.searchable.tastes, scoring) if index.searchable.signals else None
 
 
 def _trending(request: Request, indexes: Indexes) -> Encoded:
@@ -189,7 +195,7 @@ def _together(request: Request, indexes: Indexes) -> Encoded:
     order = UserRecord((), types * len(given), [now_ms()] * len(given), [None] * len(given))
     if index and (inputs := index.inputs(order, given, request.context)):
         scoring = index.searchable.scoring(inputs, request.query.weights)
-        encoded = Encoded("together", index.filters, scoring, "model")
+        encoded = Encoded("together", index.filters, scoring, "model", tastes=_tastes(index, scoring))
     elif len(counted.items):
         encoded = _ranked("together", indexes, "popularity", indexes.popular.popular)
     else:

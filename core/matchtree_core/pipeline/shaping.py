@@ -95,7 +95,7 @@ class Answer:
         if self.arm:
             reply["arm"] = self.arm
         if isinstance(request.query, SearchQuery):
-            reply["matched"] = self.sources.count("text")
+            reply["matched"] = self.sources.count("text") + self.sources.count("explore")  # It draws matches.
         return reply | {"why_not": [each.model_dump() for each in self.why_not]} if self.why_not else reply
 
 
@@ -110,7 +110,8 @@ def shape(retrieval: Retrieval, version: str | None) -> Answer:
     for encoded in others:
         rest = _found_by(encoded, retrieval.passes, query.explain, below=listed.found.scores[-1:])
         if rest.sources:
-            notes.append(_on_filling_up(request, len(listed.sources), encoded.source))
+            count = len(listed.sources) + len(retrieval.explored)
+            notes.append(_on_filling_up(request, count, encoded.source))
             listed = listed.followed_by(rest)
     if page.reservations:
         listed = _with_reserved(listed, retrieval)
@@ -130,7 +131,7 @@ def _on_filling_up(request: Request, count: int, source: str) -> str:
         return f"Popular items follow the {count} eligible with a known tag."
     kind = "popular" if source == "popular" else "related"
     if count:
-        return f"Matches number {count}, and {kind} items follow them."
+        return f"After {count} {'match' if count == 1 else 'matches'}, {kind} items fill the list."
     return f"No {'further ' if request.shown else ''}eligible item matches, so these are {kind} items."
 
 

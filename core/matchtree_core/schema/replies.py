@@ -62,7 +62,7 @@ class Candidates(BaseModel):
     arm: str | None = Field(default=None, description="The user's, if an experiment runs on this list.")
     matched: int | None = Field(
         default=None,
-        description="Of a search: how many of these items match the words. Their `source` is `text`.",
+        description="Of a search: how many of these items match. Their `source` is `text` or `explore`.",
     )
     why_not: list[WhyNot] = Field(default=[], description="One for each item that `why_not` names.")
 

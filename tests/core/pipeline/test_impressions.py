@@ -12,7 +12,7 @@ from matchtree_core.catalogue.catalogue import Catalogue
 from matchtree_core.indexes.popular import PopularIndex
 from matchtree_core.models.signals.rates import Rates, SignalWeights
 from matchtree_core.models.tree import Tree
-from matchtree_core.pipeline.queries import Query
+from matchtree_core.pipeline.queries import Query, TogetherQuery
 from matchtree_core.pipeline.rules.impressions import generator
 from matchtree_core.schema.fields import now_ms
 from matchtree_core.schema.items import ItemRecord
@@ -130,11 +130,22 @@ def test_clicks_raise_an_item_only_for_users_whom_it_suits(aisles):
     assert added["i5"] > 2 and added["i55"] == pytest.approx(0, abs=1e-4) and added["i56"] < -1
 
 
-def test_a_new_item_is_tried_only_on_users_whom_it_suits(aisles):
+@pytest.mark.parametrize("query", [Query(k=8, explore=0.25), TogetherQuery(item_id="i1", k=8, explore=0.25)])
+def test_a_new_item_is_tried_only_where_it_suits(aisles, query):
     random.seed(0)
     generator.cache_clear()
-    lists = [ids_in(aisles.run(Query(k=8, explore=0.25), shown())) for _ in range(30)]
+    lists = [ids_in(aisles.run(query, shown())) for _ in range(30)]
     assert all("near" in each and "far" not in each for each in lists)
+
+
+def test_a_new_item_that_failed_its_trial_is_worth_less_than_an_old_one_with_thirty_users(pipeline):
+    changes = [ItemActivity("i3", trials=[(0, 0, 80, 0)]), ItemActivity("i4", {3: 30})]
+    tried = with_trials(pipeline, {}).indexes.catalogue.with_activity(changes)
+    index = PopularIndex.of(tried)
+    items = tried.known(["i3", "i4"])
+    evidence = tried.trials.evidence(items, tried.activity)
+    failed, old = index.prospects[items] + np.log1p(evidence.past) + 2 * evidence.log_factors
+    assert failed < old - 2
 
 
 @pytest.mark.parametrize(("kind", "arguments", "_"), PLACEMENTS)

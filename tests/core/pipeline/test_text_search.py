@@ -40,10 +40,18 @@ def matches_in(shop, text, synonyms=(), **parameters):
     return found
 
 
+@pytest.mark.parametrize("share", [0.5, 1])
 @pytest.mark.parametrize("k", [3, 4, 6])
-def test_exploring_puts_nothing_above_a_match(shop, k):
-    found = ids_in(shop.run(SearchQuery(q="red", k=k, explore=0.5)))
+def test_exploring_puts_nothing_above_a_match(shop, k, share):
+    answer = shop.run(SearchQuery(q="red", k=k, explore=share))
+    found = ids_in(answer)
     assert (sorted(found[:3]), len(set(found))) == (["Red Kettle", "Red Mug", "Red Rug"], k)
+    assert answer.reply()["matched"] == 3
+
+
+def test_an_explored_match_comes_after_those_that_may_be_better(shop):
+    rows = shop.run(SearchQuery(q="red mug", k=4, explore=0.5)).rows()
+    assert [row["source"] for row in rows] == ["text", "text", "explore", "explore"]
 
 
 STOCK = [

@@ -31,7 +31,6 @@ _DRAWS_POWER = 3
 _MOST_MOVED = 3
 _BEST_COMPARED = 16
 _TASTE_MARGIN = 0.8
-_MISFIT_POWER = 2
 
 
 class PassedOver(Rule[None]):
@@ -85,7 +84,7 @@ class ClickRate(Rule[None]):
         # An item was shown to users whom it suits, so its clicks say little of what others would do.
         rises = logs > 0
         misfits = _misfits(page, found.items[rises], found.items[:_BEST_COMPARED])
-        logs[rises] = (logs[rises] - misfits).clip(min=0)
+        logs[rises] = (logs[rises] - _CLICKS_POWER * misfits).clip(min=0)
         return _multiplied(page, found, logs)
 
 
@@ -112,6 +111,8 @@ class Explore(Rule[float]):
         pinned = {each.place for each in page.reservations}
         free = [place for place in range(page.request.query.k) if place not in pinned]
         count = min(int(self.value * page.request.query.k + random.random()), len(free))
+        if page.request.query.path.endswith("/search"):  # What it draws may match fewer of the words.
+            return free[len(free) - count :]
         return [free[stretch * len(free) // count - 1] for stretch in range(1, count + 1)]
 
     def reorder(self, page: Page, found: Found) -> Found:
@@ -120,7 +121,8 @@ class Explore(Rule[float]):
         evidence = _evidence(page, found)
         draws = _DRAWS_POWER * evidence.log_draws(generator()) - evidence.log_hopes
         # A trial with a user whom an item does not suit would count against it with all others.
-        return _multiplied(page, found, draws - _misfits(page, found.items, page.held[:_BEST_COMPARED]))
+        misfits = _misfits(page, found.items, page.held[:_BEST_COMPARED])
+        return _multiplied(page, found, draws - _DRAWS_POWER * misfits)
 
 
 @cache
@@ -137,12 +139,12 @@ def _is_about_something(query: Query) -> bool:
 
 
 def _misfits(page: Page, items: Ints, best: Ints) -> Floats | float:
-    """Returns a penalty for each item that suits the user clearly less than most of their `best` ones."""
+    """Returns how much less each item suits the user than their `best` ones do, beyond a margin."""
     if not (page.tastes and len(items) and len(best)):
         return 0
     usual = median(page.tastes(best).tolist())
-    penalties: Floats = _MISFIT_POWER * (usual - _TASTE_MARGIN - page.tastes(items)).clip(min=0)
-    return penalties
+    misfits: Floats = (usual - _TASTE_MARGIN - page.tastes(items)).clip(min=0)
+    return misfits
 
 
 def _evidence(page: Page, found: Found) -> Clicks:
