@@ -44,6 +44,10 @@ _NUMBERS: TypeAdapter[dict[str, float]] = TypeAdapter(schema.Numbers)
 _LEAST_PUBLISHED = pl.datetime(1970, 1, 2)  # Anything earlier is a year or a flag, read as seconds.
 
 
+def _is_email(column: FileColumn) -> bool:
+    return "email" in plain(column.name)
+
+
 class FieldReader:
     def __init__(self, table: FileTable, chosen: Chosen, kind: Kind, options: ImportOptions) -> None:
         """Settles what holds for the whole file, and meets whatever would stop the import."""
@@ -65,6 +69,11 @@ class FieldReader:
             f"In the column {name!r}, ids such as 12.0 are read without the decimal point, unless they are "
             "stored with it. --no-tidy-ids keeps it."
             for name in dict.fromkeys(column.name for column in self.tidied)
+        ]
+        self.notes += [
+            f"The addresses in the column {column.name!r} are read in lower case. Your site must do the same."
+            for column in chosen.get("user_id", ())
+            if _is_email(column) and self._has_capitals(column)
         ]
         self.stored_ids: Mapping[str, dict[str, str]] = {}
         """For each field, how the log spells some of those ids."""
@@ -168,6 +177,10 @@ class FieldReader:
                 rules["available"] = pl.min_horizontal(on_sale.values())
         return rules
 
+    def _has_capitals(self, column: FileColumn) -> bool:
+        has_capitals = column.cells != column.cells.str.to_lowercase()
+        return bool(self._table.batches.scan().select(has_capitals.any()).collect().item())
+
     def _cell(self, field: str) -> pl.Expr:
         columns = self.chosen[field]
         if field in TIMES:
@@ -180,7 +193,7 @@ class FieldReader:
 
     def _id_cell(self, field: str, column: FileColumn) -> pl.Expr:
         ids = column.cells if column.whole is None else column.whole
-        if "email" in plain(column.name):
+        if _is_email(column):
             return ids.str.to_lowercase()
         if column in self.pointed.get(field, ()):
             usual = ids.str.replace(cells.WITH_A_POINT, "$1") if column in self.tidied else ids

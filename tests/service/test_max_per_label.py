@@ -83,7 +83,7 @@ def test_in_a_local_model():
     model = matchtree.load(Path(__file__).parents[1] / "released" / "0.2.0" / "saved")
     capped = model.new_items(k=50, label=["brand:b0", "brand:b1", "brand:b2"], max_per_label="brand:1")
     assert len(capped.items) == 3
-    assert "max_per_label number 3, fewer than the 50" in capped.notes[0]
+    assert "max_per_label: 3, fewer than the 50" in capped.notes[0]
 
 
 def test_in_explanations_and_why_not(http, asked, uncapped, expected, brand_of):

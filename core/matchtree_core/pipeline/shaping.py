@@ -210,7 +210,7 @@ def _notes_on(page: Page, count: int) -> list[str]:
     elif count < query.k:
         caps = " and ".join(page.caps_reached())
         within = f" within {caps}" if caps else ""
-        notes.append(f"Eligible items{within} number {count}, fewer than the {query.k} asked for.")
+        notes.append(f"Eligible items{within}: {count}, fewer than the {query.k} asked for.")
     return notes
 
 

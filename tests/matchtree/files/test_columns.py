@@ -1,5 +1,7 @@
 import pytest
 
+from matchtree.files.options import ImportOptions
+from matchtree.files.source import open_source
 from matchtree_core.schema.errors import InvalidInputError
 from tests.matchtree.files.tables import ms
 
@@ -98,3 +100,11 @@ def test_an_items_fields_and_its_empty_cells(read):
         {"item_id": "1", "title": "Mug", "labels": labels, "image_url": "m.png", "available": False},
         {"item_id": "2"},
     ]
+
+
+@pytest.mark.parametrize(("address", "is_told"), [("Ada@example.com", True), ("ada@example.com", False)])
+def test_the_report_says_when_an_address_was_put_in_lower_case(tmp_path, address, is_told):
+    path = tmp_path / "orders.csv"
+    path.write_text(f"Email,SKU\n{address},mug\n")
+    with open_source("events", path, ImportOptions()) as source:
+        assert any("lower case" in note for note in source.notes) == is_told

@@ -145,7 +145,7 @@ class InRange(Filter[tuple[str, ...]]):
     def notes(self, page: Page) -> Iterable[str]:
         if page.request.query.explain:
             ranges = ", ".join(self.value)
-            yield f"Items that pass the filters, {ranges} among them, number {page.eligibility.count}."
+            yield f"Items that pass the filters, {ranges} among them: {page.eligibility.count}."
 
     def _ranges(self) -> tuple[Range, ...]:
         return tuple(map(Range.parse, self.value))
