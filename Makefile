@@ -39,7 +39,7 @@ lint: .venv/installed
 peers:
 	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
 	$(if $(TORCH_INDEX_URL),$(PEERS_INSTALL) --no-deps --index-url $(TORCH_INDEX_URL) $(LOCKED_TORCH))
-	$(PEERS_INSTALL) $(LOCKED_TORCH) lenskit==2025.8.1 'rectools[torch]==0.19.0' 'pyarrow==20.*' numba polars typer
+	$(PEERS_INSTALL) $(LOCKED_TORCH) lenskit==2025.8.1 'rectools[lightfm,torch]==0.19.0' 'pyarrow==20.*' numba polars typer
 	$(PEERS_INSTALL) --no-deps --editable .
 
 .venv/installed: pyproject.toml requirements.lock

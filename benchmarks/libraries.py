@@ -2,12 +2,14 @@
 
 They need older versions of numpy and pandas, so run this in the environment that `make peers` sets up.
 A model's settings are chosen by NDCG@200 on a split of the training events, and it is then fitted on all of
-them. SASRec tries up to `--epochs` passes, and prints each one's figure.
+them. SASRec tries up to `--epochs` passes, and prints each one's figure. `lightfm` is for new-items alone.
+On the day of `news`, item-knn is fitted anew every ten minutes, with settings chosen a week earlier.
 """
 
+import sys
 import time
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache, partial
 from itertools import product
@@ -19,12 +21,13 @@ from lenskit.als import ImplicitMFScorer
 from lenskit.data import ItemList, from_interactions_df
 from lenskit.knn import ItemKNNScorer
 from lenskit.training import TrainingOptions
+from lightfm import LightFM
 from pytorch_lightning import seed_everything
 from rectools.dataset import Dataset
-from rectools.models import SASRecModel
+from rectools.models import LightFMWrapperModel, SASRecModel
 
 from benchmarks.support.tables import print_heading, print_row
-from benchmarks.support.tasks import FIGURES, TASKS, K, figures
+from benchmarks.support.tasks import FIGURES, TASKS, K, day_of_news, figures, title_words
 from matchtree_core.models.arrays import ranked
 from matchtree_core.schema.records import DAY_MS
 from matchtree_trainer.evaluation.metrics import Hits
@@ -43,6 +46,8 @@ class Split:
     """What it knows of the users who ask, oldest first."""
     truths: dict
     exclude_seen: bool
+    items: pl.DataFrame | None = None
+    """Where new items are ranked: every item's title, and whether it `is_new`."""
 
     def hits(self, lists):
         """`lists` maps users to items. One who got no list has no hit."""
@@ -67,6 +72,39 @@ def split_for_test(task):
     return Split(events, histories, dict(zip(users, task.truths, strict=True)), exclude_seen)
 
 
+def splits_of_new_items(task):
+    """For validation, a tenth of the old items are new in turn, and the revealed events are the truth."""
+    old = task.items.select("item_id", "title", is_new=False)
+    events = pl.concat([task.events, task.later_events]).select(COLUMNS)
+    items = pl.concat([old, task.later_items.with_columns(is_new=True)])
+    test = replace(split_for_test(task), events=events, items=items)
+    held = old.drop_nulls()["item_id"].sample(fraction=0.1, seed=0).to_list()
+    is_held = pl.col("item_id").is_in(held)
+    known = task.events.filter(~is_held)
+    chosen = task.later_events.filter(is_held).join(known, on="user_id", how="semi")
+    truths = {user: [item] for user, item in chosen.select("user_id", "item_id").rows()}
+    return Split(known, known, truths, True, old.with_columns(is_new=is_held)), test
+
+
+def splits_of_news(path, day, hours):
+    """One for each step, fitted on the last hours before it. Each asking click stands for a user."""
+    _, known, steps = day_of_news(path, day, 3)
+    in_ms = pl.col("timestamp") * 1000
+    for second, step, asked in steps:
+        recent = known.filter(pl.col("timestamp") >= second - 3600 * hours)
+        earlier = known.join(step[asked], on="user_id", how="semi", maintain_order="left")
+        histories = [
+            pl.concat([earlier, step.head(row)])
+            .filter(user_id=step["user_id"][row])
+            .with_columns(user_id=pl.lit(str(row)))
+            for row in asked
+        ]
+        truths = {str(row): [step["item_id"][row]] for row in asked}
+        if asked:
+            yield Split(recent.with_columns(in_ms), pl.concat(histories).with_columns(in_ms), truths, True)
+        known = pl.concat([known, step])
+
+
 def split_for_validation(task, test):
     """The same kind of split, one step earlier."""
     events = test.events
@@ -88,6 +126,13 @@ def split_for_validation(task, test):
     histories = known.filter(pl.col("user_id").is_in(chosen["user_id"].to_list()))
     histories = histories.sort("timestamp", maintain_order=True)
     return Split(fitted, histories, dict(chosen.rows()), test.exclude_seen)
+
+
+def splits_of(name, task):
+    if name == "new-items":
+        return splits_of_new_items(task)
+    test = split_for_test(task)
+    return split_for_validation(task, test), test
 
 
 def ratings(events, half_life_days=np.inf):
@@ -117,20 +162,42 @@ def lenskit_lists(scorer, split, rated):
     return lists
 
 
+def fitted_knn(split):
+    scorer = ItemKNNScorer(feedback="implicit", save_nbrs=500, max_nbrs=100)
+    scorer.train(from_interactions_df(ratings(split.events).to_pandas()))
+    return scorer
+
+
+def knn_lists(scorer, split, newest):
+    return lenskit_lists(scorer, split, ratings(split.histories.group_by("user_id").tail(newest)))
+
+
 def item_knn(validation, test, _epochs):
     """Cosine neighbours of the history's newest events."""
-
-    def fitted(split):
-        scorer = ItemKNNScorer(feedback="implicit", save_nbrs=500, max_nbrs=100)
-        scorer.train(from_interactions_df(ratings(split.events).to_pandas()))
-        return scorer
-
-    def lists(scorer, split, newest):
-        return lenskit_lists(scorer, split, ratings(split.histories.group_by("user_id").tail(newest)))
-
-    tried = partial(lists, fitted(validation), validation)
+    tried = partial(knn_lists, fitted_knn(validation), validation)
     newest = max((1, 2, 3, 10, 100, 1000), key=lambda count: validated(validation, tried(count), count))
-    return f"the newest {newest} events", lists(fitted(test), test, newest)
+    return f"the newest {newest} events", knn_lists(fitted_knn(test), test, newest)
+
+
+def item_knn_on_news(path):
+    """A list is filled up with the most clicked of the same hours, as a new reader has no neighbours."""
+
+    def replayed(day, setting):
+        hours, newest = setting
+        lists = {}
+        truths = {}
+        for step, split in enumerate(splits_of_news(path, day, hours)):
+            near = knn_lists(fitted_knn(split), split, max(1, int(newest)))
+            counts = split.events["item_id"].value_counts().sort("count", "item_id", descending=True)
+            for user, truth in split.truths.items():
+                seen = set(split.histories.filter(user_id=user)["item_id"])
+                found = dict.fromkeys([*near.get(user, []), *counts["item_id"].head(2 * K)])
+                lists[step, user] = [item for item in found if item not in seen][:K]
+                truths[step, user] = truth
+        return replace(split, truths=truths), lists
+
+    best = climbed((1, 1), cache(lambda each: validated(*replayed("2017-10-09", each), each)))
+    return "the last {:g} hours, and the newest {:g} clicks".format(*best), *replayed("2017-10-16", best)
 
 
 def implicit_als(validation, test, _epochs):
@@ -161,9 +228,9 @@ def climbed(start, figure):
     return best
 
 
-def rectools_dataset(events):
+def rectools_dataset(events, **features):
     table = events.select("user_id", "item_id", weight=1.0, datetime=pl.from_epoch("timestamp", "ms"))
-    return Dataset.construct(table.to_pandas())
+    return Dataset.construct(table.to_pandas(), **features)
 
 
 def rectools_lists(model, split):
@@ -194,6 +261,29 @@ def sasrec(validation, test, epochs):
     return f"{passes} of {len(history)} passes", rectools_lists(model, test)
 
 
+def lightfm(validation, test, _epochs):
+    """WARP, with a feature for each word of a title."""
+
+    def lists(split, setting):
+        factors, epochs, rate = setting
+        words = split.items.select(
+            id="item_id", feature=pl.lit("word"), value=pl.Series(title_words(split.items))
+        )
+        dataset = rectools_dataset(
+            split.events,
+            item_features_df=words.explode("value").drop_nulls().to_pandas(),
+            cat_item_features=["word"],
+        )
+        inner = LightFM(no_components=int(factors), learning_rate=rate, loss="warp", random_state=0)
+        model = LightFMWrapperModel(inner, epochs=int(epochs)).fit(dataset)
+        new_ids = split.items.filter("is_new")["item_id"].to_list()
+        found = model.recommend(list(split.truths), dataset, K, False, new_ids)
+        return found.groupby("user_id")["item_id"].agg(list).to_dict()
+
+    best = climbed((60, 10, 0.05), cache(lambda each: validated(validation, lists(validation, each), each)))
+    return "{:g} factors, {:g} passes, learning rate {:g}".format(*best), lists(test, best)
+
+
 def validated(validation, lists, setting):
     figure = validation.hits(lists).ndcg(K).mean()
     print(
@@ -202,14 +292,20 @@ def validated(validation, lists, setting):
     return figure
 
 
-MODELS = {"item-knn": item_knn, "implicit-als": implicit_als, "sasrec": sasrec}
+MODELS = {"item-knn": item_knn, "implicit-als": implicit_als, "sasrec": sasrec, "lightfm": lightfm}
 ModelName = StrEnum("ModelName", list(MODELS))
-SplitName = StrEnum("SplitName", ["next-item", "visits", "groceries", "orders", "together"])
+SplitName = StrEnum(
+    "SplitName", ["next-item", "visits", "groceries", "orders", "together", "new-items", "news"]
+)
 
 
 def main(model: ModelName, task: SplitName, data: Path, epochs: int = 200):
-    whole = TASKS[task](data)
-    test = split_for_test(whole)
-    setting, lists = MODELS[model](split_for_validation(whole, test), test, epochs)
+    if (model == "lightfm") != (task == "new-items") or (task == "news" and model != "item-knn"):
+        sys.exit(f"{model} does not run on {task}.")
+    if task == "news":
+        setting, test, lists = item_knn_on_news(data)
+    else:
+        validation, test = splits_of(task, TASKS[task](data))
+        setting, lists = MODELS[model](validation, test, epochs)
     print_heading("Model", *FIGURES, "Chosen on validation", "CPU s in all")
     print_row(model, *figures(test.hits(lists)), setting, f"{time.process_time():.0f}")

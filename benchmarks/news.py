@@ -7,7 +7,6 @@ clicks in the step go along as `history`. An article is posted with its first cl
 
 import time
 from collections import defaultdict
-from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +14,11 @@ import polars as pl
 
 from benchmarks.support.deployment import deployed, post_rows, wait_until_serving
 from benchmarks.support.tables import print_heading, print_row
+from benchmarks.support.tasks import DAY_S, day_of_news
 from matchtree_core.models.arrays import ranked
 from matchtree_trainer.evaluation.metrics import Hits
 
-DAY_S = 86_400
-STEP_S = 600
 SETTLING_S = 2
-ASKED_SHARE = 0.03
 K = 50
 
 
@@ -67,34 +64,24 @@ def post(http, clicks):
 
 
 def main(data: Path, day: str = "2017-10-16", days_before: int = 3):
-    start = int(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp())
-    when = pl.col("timestamp")
-    clicks = pl.read_parquet(data).filter(when >= start - days_before * DAY_S, when < start + DAY_S)
-    clicks = clicks.sort(when, maintain_order=True).select(
-        when,
-        pl.col("user_id").cast(pl.String),
-        item=pl.col("article_id").rank("dense").cast(int),
-        item_id=pl.col("article_id").cast(pl.String),
-        is_first=pl.col("article_id").is_first_distinct(),
-    )
+    start, before, steps = day_of_news(data, day, days_before)
+    clicks = pl.concat([before, *(step for _, step, _ in steps)])
     numbers = dict(clicks.select("item_id", "item").unique().iter_rows())
     counts = Counts(clicks["item"].max() + 1)
-    counts.add(clicks.filter(when < start), start)
-    rng = np.random.default_rng(0)
+    counts.add(before, start)
     lists = defaultdict(list)
     targets = []
     with deployed() as deployment, deployment.running("up", "--no-trainer") as http:
-        post(http, clicks.filter(when < start))
+        post(http, before)
         training = deployment.run("train")
         wait_until_serving(http)
-        for seconds_in in range(0, DAY_S, STEP_S):
-            step = clicks.filter((when - start - seconds_in).is_between(0, STEP_S, closed="left"))
-            for row in np.flatnonzero(rng.random(len(step)) < ASKED_SHARE).tolist():
+        for second, step, asked in steps:
+            for row in asked:
                 user = step["user_id"][row]
                 own = step.head(row).filter(user_id=user)
-                for name, items in counts.lists(user, own["item"], seconds_in).items():
+                for name, items in counts.lists(user, own["item"], second - start).items():
                     lists[name].append(items)
-                body = {"user_id": user, "history": own.select("item_id", when).to_dicts(), "k": K}
+                body = {"user_id": user, "history": own.select("item_id", "timestamp").to_dicts(), "k": K}
                 reply = http.post("/v1/candidates", json=body).raise_for_status().json()
                 lists["matchtree"].append(np.array([numbers[each["item_id"]] for each in reply["items"]]))
                 targets.append(np.array([step["item"][row]]))

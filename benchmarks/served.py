@@ -5,7 +5,6 @@ for visits; Ta-Feng's CSV for groceries; and Online Retail's for orders and toge
 flags to the training.
 """
 
-import re
 import shlex
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from scipy.sparse import csr_array
 
 from benchmarks.support.deployment import deployed, post_rows, wait_until_serving, wait_until_settled
 from benchmarks.support.tables import print_heading, print_row
-from benchmarks.support.tasks import FIGURES, TASKS, K, TaskName, figures
+from benchmarks.support.tasks import FIGURES, TASKS, K, TaskName, figures, title_words
 from matchtree_core.models.arrays import ranked
 from matchtree_core.models.vocabulary import Vocabulary
 from matchtree_core.schema.records import DAY_MS
@@ -55,7 +54,7 @@ def title_tf_idf(task):
     """The cosine of each new item's title with the history's, which decay by 0.7 a step."""
     described = pl.concat([task.later_items, task.items], how="diagonal")
     items = Vocabulary(described["item_id"])
-    titles = [sorted(set(re.findall(r"\w+", title.lower()))) for title in described["title"].fill_null("")]
+    titles = title_words(described)
     all_words = [word for title in titles for word in title]
     rows = np.arange(len(titles)).repeat([len(title) for title in titles])
     words = Vocabulary(all_words).indices(all_words)

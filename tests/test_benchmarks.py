@@ -15,7 +15,7 @@ from tests.support.servers import run_command
 NAMES = sorted(path.stem for path in (ROOT / "benchmarks").glob("[!_]*.py"))
 WRONG = ["nothing", "served nothing data", "filters --nothing", "drills nothing"]
 OPTIONAL = "faiss implicit.als implicit.nearest_neighbours matplotlib.figure matplotlib.ticker tantivy"
-OPTIONAL += " lenskit.als lenskit.data lenskit.knn lenskit.training"
+OPTIONAL += " lightfm lenskit.als lenskit.data lenskit.knn lenskit.training"
 OPTIONAL += " rabitqlib scann pytorch_lightning rectools.dataset rectools.models"
 
 

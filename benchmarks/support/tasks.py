@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import re
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from enum import StrEnum
 
 import numpy as np
@@ -16,6 +18,9 @@ K = 200
 _CUTS = (10, 20, 50, K)
 FIGURES = [*(f"Recall@{k}" for k in _CUTS), "NDCG@10", "MRR@20"]
 _EVENT_COLUMNS = ["user_id", "item_id", "timestamp"]
+DAY_S = 86_400
+_STEP_S = 600
+_ASKED_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -164,6 +169,34 @@ TASKS = {
     "together": together,
 }
 TaskName = StrEnum("TaskName", list(TASKS))
+
+
+def day_of_news(path, day, days_before):
+    """The day's first second, the clicks before it, and its steps of ten minutes.
+
+    A step has its first second, its clicks, and the rows among them for which a list is asked.
+    """
+    start = int(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp())
+    when = pl.col("timestamp")
+    clicks = pl.read_parquet(path).filter(when >= start - days_before * DAY_S, when < start + DAY_S)
+    clicks = clicks.sort(when, maintain_order=True).select(
+        when,
+        pl.col("user_id").cast(pl.String),
+        item=pl.col("article_id").rank("dense").cast(int),
+        item_id=pl.col("article_id").cast(pl.String),
+        is_first=pl.col("article_id").is_first_distinct(),
+    )
+    rng = np.random.default_rng(0)
+    steps = []
+    for second in range(start, start + DAY_S, _STEP_S):
+        step = clicks.filter(when.is_between(second, second + _STEP_S, closed="left"))
+        steps.append((second, step, np.flatnonzero(rng.random(len(step)) < _ASKED_SHARE).tolist()))
+    return start, clicks.filter(when < start), steps
+
+
+def title_words(items):
+    """Each item's distinct words."""
+    return [sorted(set(re.findall(r"\w+", title.lower()))) for title in items["title"].fill_null("")]
 
 
 def grocery_sales(path):
