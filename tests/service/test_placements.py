@@ -65,16 +65,20 @@ def test_together_follows_new_orders_with_no_training_and_after_a_restore(http):
     for half in (lines[:8], lines[8:]):
         http.post("/v1/events", json=half).raise_for_status()
 
-    def leads():
-        reply = http.get("/v1/candidates/together", params={"item_id": "onyx-leash", "k": 1})
-        return reply.is_success and ids(reply.json()) == ["brand-new-collar"]
+    def leads(given):
+        reply = http.get("/v1/candidates/together", params={"item_id": given, "k": 1})
+        return reply.is_success and (ids(reply.json()), reply.json()["notes"]) == (["brand-new-collar"], [])
 
-    wait_for(leads, 30)
+    wait_for(lambda: leads("onyx-leash"), 30)
     with http.redis.client() as redis:
         before = redis.xlen("mt:{activity}:recent:orders")
         restore_redis(http.settings, replace=True)
         assert redis.xlen("mt:{activity}:recent:orders") == 16 != before
-    wait_for(leads, 30)
+    # Until the server has caught up with a later order, its lists could be those from before the restore.
+    later = [line | {"order_id": f"later-{n % 8}"} for n, line in enumerate(lines)]
+    later[:8] = [line | {"item_id": "onyx-bowl"} for line in later[:8]]
+    wait_for(lambda: http.post("/v1/events", json=later).is_success, 30)
+    wait_for(lambda: leads("onyx-bowl") and leads("onyx-leash"), 30)
 
 
 def test_new_goes_by_the_published_time_or_else_by_the_first_post(http):
