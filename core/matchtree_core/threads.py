@@ -14,23 +14,35 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 SMALL_BYTES = 4096
-PIECE_BYTES = 2**19
+PIECE_BYTES = 2**20
 """Long work goes in pieces of this size, between which a thread behind requests can rest."""
-_LONGEST_WAIT_S = 0.002
-_TURN_S = 0.001
-"""While requests keep coming, a thread behind them waits that long, and then works this long."""
+_QUIET_AFTER_S = 0.05
 OBJECTS_OF_LARGE_WORK = 1_000_000
 _usual_thresholds: list[int] = []
 """One for each `few_collections` that is under way. The first is that from before them all."""
 _thresholds_lock = threading.Lock()
-_is_behind = ContextVar("is_behind", default=False)
 
 Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 Row = TypeVar("Row")
+
+
+class Turns(NamedTuple):
+    """While requests keep coming, a thread works, rests, and then waits for those under way."""
+
+    work_s: float
+    rest_s: float
+    longest_wait_s: float
+
+
+KEEPING_UP = Turns(0.0005, 0.0002, 0.001)
+"""For work that keeps arriving. It gets over a quarter of the time, however busy the server is."""
+UNHURRIED = Turns(0.0002, 0.001, 0.005)
+"""For a swap, which would otherwise take all the time that a busy server has to spare."""
+_turns: ContextVar[Turns | None] = ContextVar("turns", default=None)
 
 
 class _Requests:
@@ -39,6 +51,11 @@ class _Requests:
     def __init__(self) -> None:
         self.count = 0
         self.are_answered = threading.Event()
+        self._quiet_at = 0.0
+
+    @property
+    def keep_coming(self) -> bool:
+        return self.count > 0 or time.perf_counter() < self._quiet_at
 
     def __enter__(self) -> None:
         self.count += 1
@@ -47,6 +64,7 @@ class _Requests:
     def __exit__(self, *_: object) -> None:
         self.count -= 1
         if not self.count:
+            self._quiet_at = time.perf_counter() + _QUIET_AFTER_S
             self.are_answered.set()
 
 
@@ -65,19 +83,19 @@ def free_singly(rows: list[Row]) -> None:
 
 
 @contextmanager
-def behind_requests(applies: bool = True) -> Iterator[None]:
-    """Has `in_thread` give way to requests. On a busy server its work then takes three times as long."""
-    token = _is_behind.set(applies)
+def behind_requests(turns: Turns | None) -> Iterator[None]:
+    """Has `in_thread` give way to requests, or with None work at full speed."""
+    token = _turns.set(turns)
     try:
         yield
     finally:
-        _is_behind.reset(token)
+        _turns.reset(token)
 
 
 async def in_thread(work: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-    if not _is_behind.get():
+    if not (turns := _turns.get()):
         return await asyncio.to_thread(work, *arguments)
-    pool = ThreadPoolExecutor(1, initializer=_give_way)
+    pool = ThreadPoolExecutor(1, initializer=_give_way, initargs=(turns,))
     try:
         return await asyncio.wrap_future(pool.submit(work, *arguments))
     finally:
@@ -117,16 +135,18 @@ def sha256_of(content: mmap.mmap) -> str:
     return digest.hexdigest()
 
 
-def _give_way() -> None:
-    """Has this thread wait between its calls while there are requests, since the GIL knows no priority."""
-    if sys.platform == "linux":  # Only there has a thread a priority of its own.
-        os.nice(10)
+def _give_way(turns: Turns) -> None:
+    """Has this thread pause between its calls, since the GIL knows no priority.
+
+    A lower priority would do harm: the thread could lose its core while it holds the GIL.
+    """
     turn_ends = 0.0
 
-    def wait_if_due(*_: object) -> None:
+    def pause_if_due(*_: object) -> None:
         nonlocal turn_ends
-        is_due = requests_under_way.count and time.perf_counter() > turn_ends
-        if is_due and not requests_under_way.are_answered.wait(_LONGEST_WAIT_S):
-            turn_ends = time.perf_counter() + _TURN_S
+        if time.perf_counter() > turn_ends and requests_under_way.keep_coming:
+            time.sleep(turns.rest_s)
+            requests_under_way.are_answered.wait(turns.longest_wait_s)
+            turn_ends = time.perf_counter() + turns.work_s
 
-    sys.setprofile(wait_if_due)
+    sys.setprofile(pause_if_due)

@@ -11,7 +11,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 from matchtree_core.catalogue.catalogue import Catalogue
@@ -24,7 +24,7 @@ from matchtree_core.pipeline.pipeline import Pipeline
 from matchtree_core.schema.errors import UnavailableError
 from matchtree_core.schema.settings import Settings
 from matchtree_core.storage.online.store import LiveStore
-from matchtree_core.threads import behind_requests, in_thread
+from matchtree_core.threads import KEEPING_UP, behind_requests, in_thread
 from matchtree_service.memory import release
 from matchtree_service.snapshots import Snapshots
 
@@ -104,17 +104,17 @@ class LiveCatalogue:
             self.is_stale = True
 
     async def follow_activity(self) -> None:
-        with suppress(UnavailableError), behind_requests(self.is_large):
+        with suppress(UnavailableError), self._behind_requests():
             await self._follow(Follower.follow_activity)
 
     async def follow_recent(self) -> None:
-        with suppress(UnavailableError), behind_requests(self.is_large):
+        with suppress(UnavailableError), self._behind_requests():
             await self._follow(Follower.follow_recent)
 
     async def follow_snapshots(self) -> None:
         """Moves on to a newer snapshot, or has one built when that is due."""
         if self._snapshots and self.is_large and not self.is_stale:
-            with suppress(UnavailableError):
+            with suppress(UnavailableError), self._behind_requests():
                 if snapshot := await self._snapshots.newest(self.models, self._snapshot_name):
                     await self._adopt(snapshot)
                 else:
@@ -123,7 +123,7 @@ class LiveCatalogue:
     async def add(self, version: str, models: Version, prepare: Callable[[Pipeline], Pipeline]) -> None:
         """Gives the version a pipeline, which first passes through `prepare` on a thread."""
         if not (indexes := await self._stored_indexes(version, models)):
-            with behind_requests(False):  # It holds up the catalogue's changes.
+            with behind_requests(None):  # It holds up the catalogue's changes.
                 indexes = await self._own_indexes(version, models)
         pipeline = await in_thread(prepare, self._pipeline_of(indexes))
         pipeline = await in_thread(pipeline.following, self._popular)
@@ -151,6 +151,9 @@ class LiveCatalogue:
     @property
     def _snapshot_name(self) -> str:
         return self._follower.snapshot.record.name if self._follower.snapshot else ""
+
+    def _behind_requests(self) -> AbstractContextManager[None]:
+        return behind_requests(KEEPING_UP if self.is_large else None)
 
     def _pipeline_of(self, indexes: Indexes) -> Pipeline:
         settings = self._settings
@@ -200,7 +203,7 @@ class LiveCatalogue:
         await follower.catch_up()
         pipelines = await in_thread(_following, pipelines, follower.catalogue)
         async with self._changing:
-            with behind_requests(False):  # It holds up the catalogue's changes.
+            with behind_requests(None):  # It holds up the catalogue's changes.
                 await follower.catch_up()
             pipelines = await asyncio.to_thread(_following, pipelines, follower.catalogue)
             retired: list[object] = [self._follower, self._pipelines]

@@ -21,7 +21,7 @@ from matchtree_core.schema.errors import DamagedModelError, MatchtreeError, Unav
 from matchtree_core.schema.problems import Problem
 from matchtree_core.schema.records import UserRecord
 from matchtree_core.schema.settings import Settings
-from matchtree_core.threads import behind_requests, in_thread
+from matchtree_core.threads import UNHURRIED, behind_requests, in_thread
 from matchtree_service.batching import device_problem
 from matchtree_service.live_catalogue import LiveCatalogue
 from matchtree_service.memory import is_lone_process
@@ -67,9 +67,9 @@ class ModelLoader:
     async def follow_registry(self) -> None:
         """Applies the routing, then follows the snapshots, so that none is adopted during a load."""
         await self.live.begin()
-        with behind_requests(bool(self.live.models) and self.live.is_large):
+        with behind_requests(UNHURRIED if self.live.models and self.live.is_large else None):
             await self._follow_routing()
-            await self.live.follow_snapshots()
+        await self.live.follow_snapshots()
 
     def report_registry(self) -> None:
         """Sets the problems and the metrics that describe the registry. It reads files, so use a thread."""

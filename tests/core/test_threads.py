@@ -10,9 +10,12 @@ from matchtree_core.threads import few_collections
 
 
 @pytest.mark.parametrize("is_behind", [True, False])
-@pytest.mark.parametrize("has_request", [True, False])
-def test_only_work_behind_requests_waits_and_only_while_there_is_one(is_behind, has_request, monkeypatch):
-    monkeypatch.setattr(threads, "_TURN_S", -1)
+@pytest.mark.parametrize("requests", ["under way", "just answered", "long ago"])
+def test_only_work_behind_requests_waits_and_only_while_they_keep_coming(is_behind, requests, monkeypatch):
+    monkeypatch.setattr(threads, "requests_under_way", threads._Requests())
+    monkeypatch.setattr(threads, "_QUIET_AFTER_S", 600 if requests == "just answered" else -1)
+    with threads.requests_under_way:
+        turns = threads.Turns(-1, 0, 0) if is_behind else None
     waiting = []
     monkeypatch.setattr(
         threads.requests_under_way.are_answered, "wait", lambda _: waiting.append(get_ident())
@@ -23,12 +26,13 @@ def test_only_work_behind_requests_waits_and_only_while_there_is_one(is_behind, 
         return [abs(each) for each in (-1, 2, -3)], waiting.count(get_ident())
 
     async def run():
-        with threads.behind_requests(is_behind), threads.requests_under_way if has_request else nullcontext():
+        request = threads.requests_under_way if requests == "under way" else nullcontext()
+        with threads.behind_requests(turns), request:
             return await threads.in_thread(work)
 
     result, waits = asyncio.run(run())
     assert result == [1, 2, 3]
-    assert waits >= 3 if is_behind and has_request else not waits
+    assert waits >= 3 if is_behind and requests != "long ago" else not waits
 
 
 def test_collections_are_few_until_the_last_of_overlapping_works_ends():
