@@ -262,10 +262,10 @@ def sasrec(validation, test, epochs):
 
 
 def lightfm(validation, test, _epochs):
-    """WARP, with a feature for each word of a title."""
+    """WARP with 512 factors, and a feature for each word of a title."""
 
     def lists(split, setting):
-        factors, epochs, rate = setting
+        epochs, rate = setting
         words = split.items.select(
             id="item_id", feature=pl.lit("word"), value=pl.Series(title_words(split.items))
         )
@@ -274,14 +274,14 @@ def lightfm(validation, test, _epochs):
             item_features_df=words.explode("value").drop_nulls().to_pandas(),
             cat_item_features=["word"],
         )
-        inner = LightFM(no_components=int(factors), learning_rate=rate, loss="warp", random_state=0)
+        inner = LightFM(no_components=512, learning_rate=rate, loss="warp", random_state=0)
         model = LightFMWrapperModel(inner, epochs=int(epochs)).fit(dataset)
         new_ids = split.items.filter("is_new")["item_id"].to_list()
         found = model.recommend(list(split.truths), dataset, K, False, new_ids)
         return found.groupby("user_id")["item_id"].agg(list).to_dict()
 
-    best = climbed((60, 10, 0.05), cache(lambda each: validated(validation, lists(validation, each), each)))
-    return "{:g} factors, {:g} passes, learning rate {:g}".format(*best), lists(test, best)
+    best = climbed((10, 0.05), cache(lambda each: validated(validation, lists(validation, each), each)))
+    return "{:g} passes, learning rate {:g}".format(*best), lists(test, best)
 
 
 def validated(validation, lists, setting):
