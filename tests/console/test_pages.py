@@ -67,12 +67,18 @@ def test_long_lists_and_names_and_wrong_values_are_no_obstacle(page, http):
     for key in ("Escape", "Tab", "Tab"):
         page.keyboard.press(key)
     expect(page.get_by_label("Beam")).to_be_focused()
-    page.keyboard.press("ArrowDown")
-    expect(page.get_by_label("Beam")).to_have_value("399")
+    held = []
+    page.route("**/console/try", lambda route: held.append(route))
+    with page.expect_request(lambda request: '"beam":399' in (request.post_data or "")):
+        page.keyboard.press("ArrowDown")
 
     page.get_by_label("Filter or rule").select_option("With label")
     expect(page.get_by_text("Label, as key:value")).to_be_visible()
     page.get_by_label("Beam").fill("5000")
+    while held:  # A late reply must not undo what was typed meanwhile.
+        held.pop().continue_()
+    page.unroute("**/console/try")
+    expect(page.locator("#try-page")).to_have_attribute("aria-busy", "false")
     page.keyboard.press("Enter")
     assert "5000" not in page.url and page.get_by_label("Beam").evaluate("each => each.validationMessage")
     for view, words in (

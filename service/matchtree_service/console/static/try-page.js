@@ -50,15 +50,16 @@ export function tryPage(refresh) {
     }
     const now = view();
     const request = requestOf(now, shop.scenarios);
+    // Before the reply, by when someone may have typed on.
+    const asked = { placement: placementName(now), user: now.user, q: now.q, k: now.k ?? request.defaultK };
+    fillControls(now.beam ? { ...asked, beam: now.beam } : asked, request.placement);
     const { trial, audience, mistake } = await send(request, now);
     return () => {
       describeItems(trial?.items ?? []);
       const list = !mistake && !request.missing && !audience && trial.list;
       if (list) listed = list.items.map((each) => each.item_id);
       const version = (audience || list)?.model_version;
-      const k = now.k ?? request.defaultK;
-      const beam = now.beam ?? trial?.served_beam;
-      fillControls({ placement: placementName(now), user: now.user, q: now.q, k, beam }, request.placement);
+      if (!now.beam) fillControls({ beam: trial?.served_beam }, request.placement);
       show(byId("summary"), (audience || list) && [audience ? "" : now.user ? `For “${now.user}” · ` : "For a new visitor · ", list?.arm && `arm “${list.arm}” · `,
         version ? `model ${version}` : list?.arm ? "no model" : "no model yet"]);
       show(byId("history"), trial && historyList(now, trial));
