@@ -48,7 +48,7 @@ def measure_quality(sales, days_back):
     before = events.filter(pl.col("timestamp") <= cut)
     weeks = events.filter(pl.col("timestamp").is_between(cut, cut + TESTED_DAYS * DAY_MS, closed="right"))
     later = weeks.join(before, on="user_id", how="semi")
-    model = matchtree.fit(before, epochs=3)
+    model = matchtree.fit(before)
     print_heading("exclude_seen", "Items", "Audience", "Most active users")
     for exclude_seen in (True, False):
         rows = np.array(list(recalls(model, before, later, exclude_seen)))

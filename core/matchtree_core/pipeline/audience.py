@@ -1,5 +1,6 @@
 """Whom to tell about an item: every user as a short vector, and one pass over them all."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -15,6 +16,7 @@ from matchtree_core.models.arrays import (
     Ints,
     Ragged,
     distinct,
+    is_among,
     padded_to,
     quantised,
     ranked,
@@ -173,16 +175,19 @@ class _UserColumns(NamedTuple):
     steps: Floats  # (U,) a user's vector is about their digits times their step
     activity: Floats  # (U,) its logarithm
     offsets: Floats  # (U,) the activity less the normaliser
+    habits: Floats  # (U,) the score of an item that the user has had, by repeats alone
 
 
 @dataclass(frozen=True)
 class UserIndex:
-    """A score is log P(item | user) plus the log of the user's activity."""
+    """A score is log P(item | user), with repeats, plus the log of the user's activity."""
 
     softmax: Softmax
     columns: _UserColumns
-    seen_by: Ragged
-    """By item of the catalogue, the rows of users whose lists leave it out."""
+    chosen_by: Ragged
+    """By item of the catalogue, the rows of users who have shown interest in it."""
+    otherwise_seen_by: Ragged
+    """The other users whose lists leave it out, as for a return or a variant."""
     disliked_by: Ragged
 
     @classmethod
@@ -198,17 +203,17 @@ class UserIndex:
         for page in pages:
             parts.append(_read_page(page, count, pipeline, softmax))
             count += len(parts[-1][0].user_ids)
-        columns, seen, disliked = zip(*parts, strict=True)
+        columns, *pairs = zip(*parts, strict=True)
         size = softmax.index.catalogue.size
         joined = map(np.concatenate, zip(*columns, strict=True))
-        return cls(softmax, _UserColumns(*joined), _by_item(seen, size), _by_item(disliked, size))
+        return cls(softmax, _UserColumns(*joined), *(_by_item(each, size) for each in pairs))
 
     def __len__(self) -> int:
         return len(self.columns.user_ids)
 
     def compile(self) -> None:
         """Compiles the kernel, so that no request has to."""
-        _, digits, steps, _, offsets = self.columns
+        _, digits, steps, _, offsets, _ = self.columns
         scores_of(digits[:1], steps[:1], offsets[:1], np.ones(self.softmax.width, np.float32), 0)
 
     def scored(self, query: AudienceQuery, latest: TreeIndex | None = None) -> ScoredUsers:
@@ -219,7 +224,7 @@ class UserIndex:
         (item,) = index.catalogue.indices([query.item_id])
         if item < 0:
             raise UnavailableError("The item is newer than the index of users, which is being built again.")
-        user_ids, digits, steps, activity, offsets = self.columns
+        user_ids, digits, steps, activity, offsets, habits = self.columns
         if index.item_map.readable[item] < 0:
             scores = activity.copy()
             notes.append("No trained item is like this one yet, so these are the most active users.")
@@ -229,9 +234,12 @@ class UserIndex:
                 vector = row[:-1]
                 bias = row[-1]
             scores = scores_of(digits, steps, offsets, vector, bias)
-        barred = self.seen_by if query.exclude_seen else self.disliked_by
         # The latest catalogue may number its items otherwise.
-        scores[barred.take(self.softmax.index.catalogue.known([query.item_id])).values] = -np.inf
+        known = self.softmax.index.catalogue.known([query.item_id])
+        owners = self.chosen_by.take(known).values
+        scores[owners] = -np.inf if query.exclude_seen else np.logaddexp(scores[owners], habits[owners])
+        barred = self.otherwise_seen_by if query.exclude_seen else self.disliked_by
+        scores[barred.take(known).values] = -np.inf
         return ScoredUsers(user_ids, scores, notes)
 
 
@@ -241,14 +249,21 @@ def activity_of(stats: UserStats) -> float:
     return float((_HALVED_AT_DAYS / (_HALVED_AT_DAYS + ages)).sum())
 
 
+def _repeat_odds(events: int, items: int) -> float:
+    """Returns the log of the user's odds of a repeat, shared evenly among their items."""
+    return math.log((events - items) / items**2) if events > items else -math.inf
+
+
 def _read_page(
     users: Mapping[str, UserRecord], first_row: int, pipeline: Pipeline, softmax: Softmax
-) -> tuple[_UserColumns, Ints, Ints]:
-    """Returns the users' columns, the pairs of an item and a row that are seen, and those disliked."""
+) -> tuple[_UserColumns, Ints, Ints, Ints]:
+    """Returns the users' columns, and pairs of an item and a row: chosen, otherwise seen, and disliked."""
     index = softmax.index
     vectors = np.empty((len(users), softmax.width), np.float32)
     activity = np.empty(len(users), np.float32)
+    repeat_odds = np.empty(len(users), np.float32)
     user_ids: list[str] = []
+    chosen = []
     seen = []
     disliked = []
     for user_id, user in users.items():
@@ -257,16 +272,20 @@ def _read_page(
         if inputs := request.inputs_for(index):
             vectors[len(user_ids)] = softmax.user(inputs.history)
             activity[len(user_ids)] = activity_of(inputs.stats)
+            own = request.own_items
+            repeat_odds[len(user_ids)] = _repeat_odds(len(inputs.stats.items), len(own))
             user_ids.append(user_id)
-            seen.append(request.filters.excluded)
+            chosen.append(own)
+            seen.append(request.filters.excluded[~is_among(request.filters.excluded, own)])
             dislikes = disliked_items(user)
             disliked.append(look_up(_WITH_REPEATS, *asked).filters.excluded if dislikes else NO_INDICES)
     vectors = vectors[: len(user_ids)]
     activity = np.log(activity[: len(user_ids)])
     digits, steps = quantised(np.pad(vectors, ((0, 0), (0, -softmax.width % LANES))))
     offsets = activity - softmax.normalisers(vectors)
-    columns = _UserColumns(np.array(user_ids, TEXT), digits, steps, activity, offsets)
-    return columns, _pairs(seen, first_row), _pairs(disliked, first_row)
+    habits = activity + repeat_odds[: len(user_ids)]
+    columns = _UserColumns(np.array(user_ids, TEXT), digits, steps, activity, offsets, habits)
+    return columns, _pairs(chosen, first_row), _pairs(seen, first_row), _pairs(disliked, first_row)
 
 
 def _pairs(items: Sequence[Ints], first_row: int) -> Ints:

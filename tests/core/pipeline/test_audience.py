@@ -47,7 +47,10 @@ def exhaustive(pipeline, user):
         directions = unit(scorer.item_vectors)
         trained = 10 * directions @ unit(directions[inputs.history.items].mean(axis=0))
         logits = trained[index.item_map.readable]
-    return logits - np.logaddexp.reduce(trained) + np.log(activity_of(inputs.stats))
+    rates = np.exp(logits - np.logaddexp.reduce(trained), dtype=float)
+    own = np.unique(inputs.stats.items)
+    rates[own] += (len(inputs.stats.items) - len(own)) / len(own) ** 2
+    return np.log(rates * activity_of(inputs.stats))
 
 
 @pytest.mark.parametrize("scorer", ["sequence", "product-dnn"])
@@ -93,6 +96,18 @@ def test_impressions_are_not_seen_and_like_returned_purchases_show_no_taste():
     assert audience(index, "i2").keys() == {"plain", "shown"}
     scores = audience(index, "i2", exclude_seen=False)
     assert scores == pytest.approx(dict.fromkeys(["plain", "shown", "returned"], scores["plain"]), abs=1e-5)
+
+
+def test_a_regular_leads_the_audience_of_what_they_kept_but_not_of_what_they_returned():
+    bought = ["i1", "i1", "i1", "i1"]
+    users = {
+        "never had it": user_of(*bought),
+        "kept": user_of("i2", *bought),
+        "returned": user_of("i2", "i2", *bought, types=["purchase", "return", *["view"] * 4]),
+    }
+    scores = audience(UserIndex.of(shop(), [users]), "i2", exclude_seen=False)
+    assert scores["kept"] > scores["never had it"] + 1
+    assert scores["returned"] == pytest.approx(scores["never had it"], abs=0.01)
 
 
 def test_an_item_that_came_after_the_index():
