@@ -22,7 +22,7 @@ CUTS = (10, 200)
 def recalls(deployment, task, machines, seed):
     settings = deployment.settings.model_copy(update={"seed": seed})
     for status, output in torchrun(
-        [settings] * machines, "matchtree", "train", "--force", seconds=PATIENCE_S
+        [settings] * machines, "-m", "matchtree", "train", "--force", seconds=PATIENCE_S
     ):
         assert status == 0, output
     metrics = Registry(settings).active_manifest().metrics["tree"]

@@ -15,5 +15,6 @@ MODULES = (
 gc.disable()
 for name in MODULES:
     import_module(name)
+import_module("matchtree_core.search.plain").summed([])  # Numba sets itself up for its first kernel.
 gc.freeze()  # Or each command's collections would walk all of it, and so copy its memory.
 gc.enable()

@@ -10,14 +10,14 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
 
 
 def torchrun(machines, *words, processes=1, seconds=600):
-    """Runs a module with each machine's settings. Gives each one's exit status, and all that it printed."""
+    """Runs `words` with each machine's settings. Gives each one's exit status, and all that it printed."""
     flags = [f"--nproc-per-node={processes}", f"--nnodes={len(machines)}"]
     flags += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     with ExitStack() as stack:
         nodes = [
             stack.enter_context(
                 forked(
-                    [*flags, f"--node-rank={rank}", "-m", *words],
+                    [*flags, f"--node-rank={rank}", *words],
                     environment(settings) | (LOOPBACK if len(machines) > 1 else {}),
                     "torch.distributed.run",
                 )

@@ -29,7 +29,7 @@ def test_the_gate_allows_for_noise():
     assert refusals(0.15) >= 190
 
 
-def test_a_model_that_gives_everyone_the_same_list_is_unsound_even_when_forced():
+def test_a_model_with_one_list_for_all_or_with_a_nan_is_unsound_even_when_forced():
     fit = gate_drill.fit_on(taste_rows(range(60)), epochs=0.1)
     scorer = fit.model.scorer
     flat = {name: array * 0 if name.startswith("vectors") else array for name, array in scorer.arrays.items()}
@@ -37,6 +37,12 @@ def test_a_model_that_gives_everyone_the_same_list_is_unsound_even_when_forced()
     verdict = gate.judge_tree(replace(fit, model=collapsed), None, force=True)
     assert not verdict.passed
     assert "same list" in verdict.reason
+
+    assert gate.judge_tree(fit, None, force=True).passed
+    scorer.item_vectors[3, 3] = np.nan
+    verdict = gate.judge_tree(fit, None, force=True)
+    assert not verdict.passed
+    assert "finite" in verdict.reason
 
 
 def walks(users):

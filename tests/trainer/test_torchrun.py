@@ -87,7 +87,7 @@ def test_unlike_machines_are_named(monkeypatch):
 
 
 def test_under_torchrun_the_processes_keep_equal_weights_and_end_together(settings):
-    [(status, printed)] = torchrun([settings], "tests.trainer.test_torchrun", processes=2)
+    [(status, printed)] = torchrun([settings], "--start-method=fork", "--run-path", __file__, processes=2)
     assert printed.count("Equal weights") == 3, printed
     assert printed.count("There are no events yet") == 1
     assert status == 1
