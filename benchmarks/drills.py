@@ -1,7 +1,7 @@
 """The drills at full size: real processes under kills, outages, swaps, bad models and bad input.
 
 NAMES are modules of tests/drills, and all of them by default. Each prints one JSON line of figures, and the
-command fails if any drill does. `--short` runs their short forms.
+command fails if any drill does. `--short` runs the forms that the tests use.
 """
 
 import json

@@ -1,13 +1,10 @@
-"""The short form of each drill. A drill's `run` gives its figures, or raises AssertionError.
-
-The gate's drill would repeat `test_gate.py` and `test_model_problems.py`.
-"""
+"""The short form of each drill. A drill's `run` gives its figures, or raises AssertionError."""
 
 import sys
 
 import pytest
 
-from tests.drills import bounds, durability, limits, outages, swaps
+from tests.drills import bounds, durability, gate, limits, outages, swaps
 
 
 def test_no_acknowledged_event_is_lost_or_doubled_under_kills():
@@ -29,6 +26,10 @@ def test_ten_times_the_events_leaves_redis_no_larger():
 def test_swaps_under_load_fail_no_request():
     figures = swaps.run(short=True)
     assert figures["versions_seen"] == figures["swaps"] + 1
+
+
+def test_bad_models_are_refused():
+    assert list(gate.run(short=True)) == ["shuffled", "nan", "truncated"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux can cap another process's memory")
