@@ -113,9 +113,10 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         start = _bytes_at(context, builder, array, *arguments)
         kind = ir.FunctionType(ir.VoidType(), [voidptr_t, _I32, _I32, _I32])
         function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
-        for offset in range(0, _size_of(context, array), CACHE_LINE):
-            # For reading, into every cache, as data.
-            builder.call(function, [builder.gep(start, [_I32(offset)]), _I32(0), _I32(3), _I32(1)])
+        # An element as long as a line seldom starts on one, so it reaches into one more.
+        for offset in range(0, _size_of(context, array) + 1, CACHE_LINE):
+            # For reading, as data, into the second cache, where more loads can wait than in the first.
+            builder.call(function, [builder.gep(start, [_I32(offset)]), _I32(0), _I32(2), _I32(1)])
 
     return types.void(array, types.intp), generate
 

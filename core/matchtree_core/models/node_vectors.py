@@ -10,7 +10,7 @@ from matchtree_core.models.jit import CACHE_LINE, LANES, compiled, prefetch
 from matchtree_core.models.tree import ScoreNodes, Tree
 
 _QUANTISED_AT_ONCE = 2**14
-_ROWS_AHEAD = 12
+_ROWS_AHEAD = 256
 
 
 class Codes(NamedTuple):
@@ -45,21 +45,24 @@ def inner_products(levels: Sequence[Floats | Int8s], query: Floats) -> ScoreNode
 
 def products_of(vectors: Floats | Int8s, rows: Ints, query: Floats) -> Floats:
     """Multiplies some `rows` of `vectors` with the `query`."""
-    return _products(read_only(vectors), np.array(rows, np.int64), np.array(query, np.float32))
+    return row_products(read_only(vectors), np.array(rows, np.int64), np.array(query, np.float32))
 
 
 @compiled
-def _products(vectors: Floats | Int8s, rows: Ints, query: Floats) -> Floats:
+def row_products(vectors: Floats | Int8s, rows: Ints, query: Floats) -> Floats:
+    """Is `products_of` for other kernels."""
     width = vectors.shape[1]
     line = CACHE_LINE // vectors.itemsize
     scores = np.empty(len(rows), np.float32)
-    for place in range(len(rows)):
-        ahead = rows[min(place + _ROWS_AHEAD, len(rows) - 1)] * width
-        for column in range(0, width + line, line):
-            prefetch(vectors, ahead + column)
-        row = np.uint32(rows[place])
-        total = np.float32(0)
-        for column in range(width):
-            total += np.float32(vectors[row, column]) * query[column]
-        scores[place] = total
+    for place in range(-_ROWS_AHEAD, len(rows)):
+        if place + _ROWS_AHEAD < len(rows):
+            # A row seldom starts on a line, so it reaches into one more.
+            for column in range(0, width + line, line):
+                prefetch(vectors, rows[place + _ROWS_AHEAD] * width + column)
+        if place >= 0:
+            row = np.uint32(rows[place])
+            total = np.float32(0)
+            for column in range(width):
+                total += np.float32(vectors[row, column]) * query[column]
+            scores[place] = total
     return scores

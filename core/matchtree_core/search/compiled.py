@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from matchtree_core.models.arrays import Floats, Ints, Mask, read_only
 from matchtree_core.models.jit import BLOCK, CACHE_LINE, compiled, dots, interruptible, prefetch
 from matchtree_core.models.mapped import patched
+from matchtree_core.models.node_vectors import row_products
 from matchtree_core.models.scorers.base import InnerProducts, Scorer
 from matchtree_core.models.tree import Tree
 from matchtree_core.search.eligibility import Eligibility
@@ -27,12 +28,12 @@ NODE = np.dtype([("row", np.int32), ("step", np.float32), ("bias", np.float32), 
 
 _SPARE = 16
 """With a twentieth of the list, the extra items scored exactly in case rounding had them too low."""
-_AHEAD = 32
-"""Nodes between the one being fetched and the one being scored."""
 _QUERY_STEPS = 4095
 """Fine enough to add no error that counts, and coarse enough that no sum overflows 32 bits."""
 _SIEVE = 8192
 """An item's remainder by this power of two shows, for most, that they are not excluded."""
+_SIBLINGS = 32
+"""Few nodes have more children."""
 _NODES_A_LINE = CACHE_LINE // NODE.itemsize
 _LINES_OF_SIBLINGS = 4
 """Of a node's children's `NODE`s, so many cache lines are asked for."""
@@ -229,20 +230,15 @@ def _count_children(layout: TreeLayout, beam: Ints, open_slots: Mask, terms: Pac
 
 @compiled
 def _list_children(child_ranges: Ints, beam: Ints, slots: Ints) -> int:
-    """Notes the jump before each first child, and sums: a loop for each parent would end unforeseen."""
-    for place in range(len(slots)):
-        slots[place] = 1
+    """Writes `_SIBLINGS` slots for each parent, needed or not: a loop to the last would end unforeseen."""
     count = 0
-    end = 0
     for parent in beam:
         first = child_ranges[np.uint32(parent), 0]
-        slots[np.uint64(count)] += first - end
-        end = child_ranges[np.uint32(parent), 1]
-        count += end - first
-    slot = np.int32(-1)
-    for place in range(count):
-        slot = np.int32(slot + slots[place])
-        slots[place] = slot
+        size = child_ranges[np.uint32(parent), 1] - first
+        children = slots[count:]
+        for offset in range(max(size, _SIBLINGS)):
+            children[offset] = first + offset
+        count += size
     return count
 
 
@@ -269,15 +265,12 @@ def _score(
         rows[at] = node.row
         steps[at] = node.step
         scores[at] = node.bias
-        count += open_slots[np.uint32(slot)]
-    for place in range(_AHEAD + BLOCK):
+        is_open = open_slots[np.uint32(slot)]
+        prefetch(layout.digits, node.row * is_open)  # A branch would cost more than asking for row 0.
+        count += is_open
+    for place in range(BLOCK):
         rows[np.uint64(count + place)] = 0
-
-    for place in range(_AHEAD):
-        prefetch(layout.digits, rows[place])
     for start in range(0, count, BLOCK):
-        for place in range(BLOCK):
-            prefetch(layout.digits, rows[np.uint32(start + _AHEAD + place)])
         dots(layout.digits, rows, query, rows, start)  # The products take the place of the rows.
     for place in range(count):
         scores[place] += np.float32(rows[place]) * step * steps[place]
@@ -326,7 +319,6 @@ def _rescored(
     layout: TreeLayout, slots: Ints, user: Floats, terms: PackedTerms, excluded: Ints
 ) -> tuple[Ints, Floats]:
     """Returns the items of the slots that are not `excluded` (ascending), with scores in full precision."""
-    vectors = layout.item_vectors
     items = np.empty(len(slots), np.int64)
     count = 0
     for slot in slots:
@@ -336,21 +328,9 @@ def _rescored(
             slots[count] = slot
             items[count] = item
             count += 1
-    rows = layout.proxies[items[:count]]
-    scores = np.empty(count, np.float32)
-    width = len(user)
-    for row in rows:
-        prefetch(vectors, row * width)
+    scores = row_products(layout.item_vectors, layout.proxies[items[:count]], user)
     for place in range(count):
-        ahead = rows[min(place + _AHEAD // 4, count - 1)] * width
-        # A row seldom starts on a line, so it reaches into one more.
-        for column in range(0, width + CACHE_LINE // 4, CACHE_LINE // 4):
-            prefetch(vectors, ahead + column)
-        row = np.uint32(rows[place])
-        total = np.float32(0)
-        for column in range(width):
-            total += vectors[row, column] * user[column]
-        scores[place] = total + layout.nodes[np.uint32(slots[place])].bias
+        scores[place] += layout.nodes[np.uint32(slots[place])].bias
     _score_new(layout, slots[:count], scores, user)
     add_terms(slots[:count], scores, terms, True)
     return items[:count], scores
