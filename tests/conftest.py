@@ -43,7 +43,9 @@ COMPILING_FIRST = (
 )
 # These come next, so that no worker is left alone with one of them at the end.
 LONG = ("tests/console/", "tests/trainer/learners/", "tests/released/", "tests/drills/", "tests/manual/")
-ORDER = (*COMPILING_FIRST, *LONG, "tests/trainer/", "")
+# This one mostly waits, so it runs beside the trainer's tests, which never do.
+WAITING = "tests/feature_server/test_consumer.py"
+ORDER = (*COMPILING_FIRST, *LONG, WAITING, "tests/trainer/", "")
 
 
 def group_of(item):
@@ -53,7 +55,7 @@ def group_of(item):
 
 
 def place_of(item):
-    return next(place for place, start in enumerate(ORDER) if item.nodeid.startswith(start))
+    return ORDER.index(max(filter(item.nodeid.startswith, ORDER), key=len))
 
 
 def pytest_collection_modifyitems(config, items):

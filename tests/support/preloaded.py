@@ -16,5 +16,6 @@ gc.disable()
 for name in MODULES:
     import_module(name)
 import_module("matchtree_core.search.plain").summed([])  # Numba sets itself up for its first kernel.
+import_module("matchtree_core.models.lexicon").common_words("english")
 gc.freeze()  # Or each command's collections would walk all of it, and so copy its memory.
 gc.enable()
