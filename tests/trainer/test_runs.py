@@ -7,9 +7,10 @@ from matchtree_core.registry.model_files import Verdict
 from matchtree_core.registry.versions import Registry
 from matchtree_core.schema.errors import LeaseHeldError, NotEnoughDataError
 from matchtree_core.schema.records import context_key
+from matchtree_core.schema.settings import Settings
 from matchtree_core.storage.online.lease import hold_lease
 from matchtree_trainer import gate
-from matchtree_trainer.run import LEASE_NAME, train_once
+from matchtree_trainer.run import LEASE_NAME, serving_recipe, train_once
 from matchtree_trainer.schedule import Schedule
 from tests.support.posting import store_rows, taste_rows
 from tests.support.stored import erase_user, upsert_users
@@ -154,3 +155,6 @@ def test_a_spent_budget_cuts_endless_training_short_and_the_model_is_whole_and_g
     assert "To keep to --minutes 0.01, training took fewer steps" in printed.out
     assert "s over --minutes" in printed.out
     assert "Checking and publishing" in printed.err
+
+    later = serving_recipe(Settings(data_dir=settings.data_dir))
+    assert (later.epochs, later.minutes) == (10_000, None)

@@ -51,10 +51,13 @@ def train_once(settings: Settings, *, warm: bool = False, force: bool = False, s
 
 
 def serving_recipe(settings: Settings) -> Settings:
-    """Takes over the flags that the serving version was trained with, unless a setting overrides them."""
+    """Takes over the flags that the serving version was trained with, unless a setting overrides them.
+
+    A time budget holds for one run, or a quick first try would hurry all later ones.
+    """
     active = Registry(settings).active_manifest()
     recipe = active.settings if active else {}
-    inherited = recipe.keys() & (RECIPE_FIELDS - settings.model_fields_set)
+    inherited = recipe.keys() & (RECIPE_FIELDS - settings.model_fields_set - {"minutes"})
     return settings.model_copy(update={name: recipe[name] for name in inherited})
 
 

@@ -38,6 +38,7 @@ from matchtree_trainer.evaluation.validation import MIN_FOR_WARM_START, MIN_TO_L
 from matchtree_trainer.fitting.search import tuned_for_search
 from matchtree_trainer.fitting.tree import (
     MAX_UNJUDGED_STARTS,
+    RESCORER,
     TreeFit,
     allows_rescorer,
     allows_signals,
@@ -51,7 +52,7 @@ from matchtree_trainer.timetable import EVENT_S, ITEM_S, LIST_S, Timetable
 _PREPARING = "Preparing"
 _TUNING = "Tuning the search"
 _TAGGING = "Training the tag model"
-_PREPARING_PASSES = 8
+_PREPARING_PASSES = 4
 _TUNING_USERS = 6000
 _TAGS_S = 2e-4
 _TAG_PROFILES_S = 3e-5
@@ -158,7 +159,7 @@ def _train_tree(
     if sample is None:
         parallel.broadcast(None)  # Stops the other workers.
         raise NotEnoughDataError(
-            "There are no events yet that show interest. Post some to /v1/events, then train again."
+            "There are no events yet that show interest. Import a file of them, or post some to /v1/events."
         )
     if settings.objective == "auto":
         objective, reason = choose_objective(sample)
@@ -168,7 +169,7 @@ def _train_tree(
     for name in sorted(name for name in settings.type_weights if meaning_of(name) not in meanings):
         reporter.note(f"No event has the type {name!r}, so its weight does nothing.")
     dataset = Dataset.of_shards(data.shards_for("tree"), data.items, settings.type_weights, data.scratch)
-    timetable.advance(0.5)
+    timetable.advance(1)  # Holding out costs so differently by shop that it says nothing of the machine.
     users = min(len(dataset.user_ids), _TUNING_USERS)
     timetable.expect(_TUNING, seconds=users * LIST_S + 5 * dataset.item_count * ITEM_S, optional=True)
     with assisted(dataset, settings, start):
@@ -193,11 +194,9 @@ def _train_tree(
     least = MIN_FOR_WARM_START if fit.facts["warm_start"] else MIN_TO_LEARN
     held = fit.facts["held_out"]
     why = f"That takes {least} held-out users, and it has {held}" if held < least else "No gain was seen"
-    if timetable.left_out:
-        why = "Time was short"
     if allows_signals(settings) and not fit.model.signals:
         reporter.note(f"This model has no live signals. {why}.")
-    if allows_rescorer(settings) and not fit.model.rescorer:
+    if allows_rescorer(settings) and not fit.model.rescorer and RESCORER not in timetable.left_out:
         reporter.note(f"This model has no re-scorer. {why}.")
     return fit
 

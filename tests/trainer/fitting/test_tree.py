@@ -133,8 +133,9 @@ def test_a_staple_is_offered_again_and_the_parts_add_up(grocer):
     assert np.allclose([sum(parts.values()) for parts in explanations], answer.scores, atol=1e-4)
 
 
-def test_a_shop_with_few_buyers_a_week_learns_repeats_from_its_earlier_weeks():
-    shop = served(grocery_rows(days=98, users=60), objective="next-period", epochs=3)
+@pytest.mark.parametrize("minutes", [None, 1e-6], ids=["no budget", "a spent budget"])
+def test_a_shop_with_few_buyers_a_week_learns_repeats_from_its_earlier_weeks(minutes):
+    shop = served(grocery_rows(days=98, users=60), objective="next-period", epochs=3, minutes=minutes)
     today = shop.indexes.catalogue.activity.today
     days = [(today - back) * DAY_MS for back in (20, 20, 11, 11, 3, 3)]
     user = replace(user_of("100", "4", "100", "5", "100", "7"), times=days)

@@ -27,12 +27,12 @@ from matchtree_trainer.fitting.signals import fit_signals, with_signals
 from matchtree_trainer.learners import LEARNERS
 from matchtree_trainer.timetable import EVENT_S, Timetable
 
+RESCORER = "Training the re-scorer"
 MAX_UNJUDGED_STARTS = 5
 """Each warm start fits the old events once more, and with few new users the gate cannot see it overfit."""
 _PROBES = 100
 _COST_OF_LIVE_COUNTS = 2
 _SIGNALS = "Weighing live signals"
-_RESCORER = "Training the re-scorer"
 _SHARE_FOR_CASES = 0.3
 _HELD_OUT_BOOST = 3
 """In the short refit, the newest events make up for the passes that they missed."""
@@ -111,19 +111,21 @@ def fit_tree(
     signals = start.signals if start and allows_signals(settings) else None
     learns_signals = allows_signals(settings) and bool(held.examples.cases or (held.periods and not signals))
     learns_rescorer = allows_rescorer(settings) and bool(held.examples.cases)
-    for stage, is_wanted in ((_SIGNALS, learns_signals), (_RESCORER, learns_rescorer)):
-        if is_wanted:
-            timetable.expect(stage, seconds=_expected_seconds(held, list_s)[stage], optional=True)
+    if learns_signals:  # No budget skips them: where users buy again, they are most of a list's worth.
+        timetable.expect(_SIGNALS, seconds=_expected_seconds(held, list_s)[_SIGNALS])
+    if learns_rescorer:
+        timetable.expect(RESCORER, seconds=_expected_seconds(held, list_s)[RESCORER], optional=True)
     early = held.periods[-1].known if learns_rescorer and held.periods and not start else None
     early_model = rounds.train(early)
     model = rounds.model()
 
-    if learns_signals and parallel.broadcast(timetable.begin_if_in_time(_SIGNALS)):
+    if learns_signals:
+        timetable.begin(_SIGNALS)
         signals = parallel.from_rank_0(partial(fit_signals, model, held, settings, signals))
     model = replace(with_signals(model, signals, held.judges.catalogue.activity), pace=pace)
 
     network = inherited_network(start, model) if start and allows_rescorer(settings) else None
-    if learns_rescorer and parallel.broadcast(timetable.begin_if_in_time(_RESCORER)):
+    if learns_rescorer and parallel.broadcast(timetable.begin_if_in_time(RESCORER)):
         network = parallel.from_rank_0(partial(fit_rescorer, model, early_model, held, settings, network))
 
     if held.holdout.held.any() or dataset.timeline.rest:
@@ -162,7 +164,7 @@ def _expected_seconds(held: HeldOut, list_s: float) -> dict[str, float]:
     counts_s = held.holdout.train.event_count * EVENT_S
     return {
         _SIGNALS: 1 + (7 * checks + 2 * examples) * list_s + counts_s,
-        _RESCORER: 1 + (8 * checks + 7 * examples) * list_s + 2 * counts_s,
+        RESCORER: 1 + (8 * checks + 7 * examples) * list_s + 2 * counts_s,
     }
 
 
