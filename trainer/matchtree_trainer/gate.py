@@ -59,6 +59,7 @@ class Finding:
 
     rival: str
     sentence: str
+    is_lower: bool
     clearly_worse: bool
 
 
@@ -153,7 +154,7 @@ def _paired(
 ) -> Finding:
     figures = f"{ours.mean():.4f}, against {theirs.mean():.4f} for {rival}"
     sentence = f"{metric} on {len(ours):,} {users} is {figures}."
-    return Finding(rival, sentence, clearly_worse(ours, theirs, tolerance))
+    return Finding(rival, sentence, ours.mean() < theirs.mean(), clearly_worse(ours, theirs, tolerance))
 
 
 def _against_record(metric: str, ours: Floats, recorded: Recorded) -> Finding:
@@ -161,7 +162,7 @@ def _against_record(metric: str, ours: Floats, recorded: Recorded) -> Finding:
     noise = ours.std(ddof=1) * np.sqrt(1 / len(ours) + 1 / recorded.users)
     worse = bool(ours.mean() + STANDARD_ERRORS * noise < (1 - TOLERANCE) * recorded.mean)
     figures = f"{ours.mean():.4f}, against {recorded.mean:.4f} when {_SERVING} was trained"
-    return Finding(_SERVING, f"Held-out {metric} is {figures}.", worse)
+    return Finding(_SERVING, f"Held-out {metric} is {figures}.", ours.mean() < recorded.mean, worse)
 
 
 def _verdict(part: str, findings: list[Finding], force: bool) -> Verdict:
@@ -170,7 +171,8 @@ def _verdict(part: str, findings: list[Finding], force: bool) -> Verdict:
     figures = " ".join(each.sentence for each in findings)
     better = " and ".join(dict.fromkeys(each.rival for each in findings if each.clearly_worse))
     if not better:
-        return Verdict(part, True, figures)
+        is_lower = any(each.is_lower for each in findings)
+        return Verdict(part, True, f"{figures} No loss is beyond doubt." if is_lower else figures)
     return Verdict(part, force, f"Clearly worse than {better}{', but forced' if force else ''}. {figures}")
 
 
