@@ -34,6 +34,8 @@ _STOCK = re.compile("stock(?!code|id|no|number|keeping)|inventory|^(qty|quantity
 _STATUS = re.compile(
     "status|^(order)?state$|^(is)?(active|enabled|visible|published|cancell?ed)$|discontinued"
 )
+_PAYMENT = re.compile("amount|sales|revenue|paid|spent")
+_IF_SALES = "If they are sales, give --type purchase"
 _NEGATED = re.compile("cancel|discontinued|outof|unavailab")
 _UNDONE = r"(?i)cancel|void|refunded|returned|fail|declin|reject|hidden|private|trash|unpublished"
 _VALUES_SHOWN = 5
@@ -52,6 +54,7 @@ def on_columns(source: Source) -> Iterator[str]:
     """Yields what the file's first cells suggest."""
     if source.holds_events:
         yield from _on_times(source)
+        yield from _on_type(source)
     if source.kind != "users":
         yield from _on_stock_and_status(source)
     yield from _on_ids(source)
@@ -115,6 +118,16 @@ def _is_more_exact(column: FileColumn, source: Source) -> bool:
     days = source.rows.head(CELLS_TRIED).select("timestamp").collect()
     hours_apart = (exact.to_series() - days.to_series()).dt.total_hours()
     return 2 * hours_apart.is_between(-12, 36).sum() > len(cells)
+
+
+def _on_type(source: Source) -> Iterator[str]:
+    """Views never count as bought, so a shop's sales must not pass for them."""
+    says_what_happened = source.layout.type or source.chosen.keys() & {"type", "order_id", "quantity"}
+    if source.kind == "events" and not says_what_happened:
+        for name in source.table.names:
+            if _PAYMENT.search(plain(name)):
+                yield f"The rows are read as views, though they have a column {name!r}. {_IF_SALES}"
+                return
 
 
 def _on_stock_and_status(source: Source) -> Iterator[str]:

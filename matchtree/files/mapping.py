@@ -17,6 +17,7 @@ from matchtree.files.column_names import (
     holds_numbers,
     plain,
 )
+from matchtree.files.layout import shipped_layouts
 from matchtree.files.options import Kind
 from matchtree.files.table import IS_READ, FileColumn, FileTable
 from matchtree.files.times import look_like_times
@@ -143,6 +144,8 @@ class Mapper:
                 problem = f"No row has anything in the column {empty[0]!r}."
         if may_be_guests:
             otherwise = " or, if every order is a guest's, give --map user_id="
+        elif self._kind != "items" and any(each.fits(table.names) for each in shipped_layouts("items")):
+            otherwise = " or, as the file seems to list products, use `import items`"
         elif len(missing) == len(self._required) and not chosen:
             otherwise = f" or, if the file has no header, {self._naming_columns(table)}"
         else:

@@ -85,6 +85,8 @@ class Source:
     def _read_table(self, options: ImportOptions) -> FileTable:
         start = start_of(self.path)
         known = shipped_layouts(self.kind) if options.layout is None else []
+        # Their headers count too, so that the wrong kind of file is refused with its real columns.
+        of_other_kinds = shipped_layouts("items" if self.holds_events else "events") if known else []
         layout = FileLayout() if options.layout is None else named_layout(options.layout, self.kind)
         for each in known:
             if each.starts and re.search(each.starts, start) and not (each.columns and options.columns):
@@ -92,7 +94,7 @@ class Source:
                 break
 
         def score(cells: Sequence[str]) -> int:
-            is_known = any(each.fits(cells) for each in (layout, *known))
+            is_known = any(each.fits(cells) for each in (layout, *known, *of_other_kinds))
             return _ABOVE_ANY_HEADER if is_known else self._mapper.header_score(cells, layout.map)
 
         flags = layout.under(options)

@@ -161,6 +161,7 @@ def test_events_of_items_that_are_not_in_the_catalogue_get_a_warning_first(setti
         ),
         ("events", "user,item,time,Time Zone\nu,i,2024-01-25 10:30,+02:00", "Times: 2024-01-25 08:30"),
         ("events", "user,item,Order Status 2\nu,a,Closed\nu,b,Cancelled", "Left out 1 row"),
+        ("events", "user,item,time,SALES_PRICE\nu,a,2024-01-25,9", "Types: purchase (1)"),
         ("events", "user,item\nu,a\nu,#N/A", "line 3: item_id: is empty"),
         ("items", "sku,Stock (all)\na,3\nb,0", "Unavailable: 1 item"),
         ("items", "sku,Web status\na,live\nb,draft\nc,archived", "Unavailable: 2 items"),
@@ -200,6 +201,13 @@ def test_what_a_file_plainly_says_needs_no_flag(kind, content, outcome):
     assert outcome in output
     assert "Warning" not in output
     assert outcome not in matchtree(None, *command, "--layout", "none")
+
+
+def test_a_file_of_products_is_refused_as_events_with_its_own_header():
+    product = 'mug,Mug,"<p>A mug</p>\n</ul>",Maker,green,9\n'
+    path = Path(saved(f"Handle,Title,Body (HTML),Vendor,Tags,Variant Price\n{3 * product}"))
+    with pytest.raises(InvalidInputError, match=r"among 'Handle', 'Title'.*use `import items`"):
+        rows_of("events", path)
 
 
 def test_a_stock_that_nobody_counts_and_a_status_in_numbers_hide_nothing():
