@@ -3,7 +3,8 @@
 They need older versions of numpy and pandas, so run this in the environment that `make peers` sets up.
 A model's settings are chosen by NDCG@200 on a split of the training events, and it is then fitted on all of
 them. SASRec tries up to `--epochs` passes, and prints each one's figure. `lightfm` is for new-items alone.
-On the day of `news`, item-knn is fitted anew every ten minutes, with settings chosen a week earlier.
+On the day of `news`, item-knn is fitted anew every ten minutes, with settings chosen on 3% of the
+clicks a week earlier.
 """
 
 import sys
@@ -86,22 +87,21 @@ def splits_of_new_items(task):
     return Split(known, known, truths, True, old.with_columns(is_new=is_held)), test
 
 
-def splits_of_news(path, day, hours):
+def splits_of_news(path, day, hours, share):
     """One for each step, fitted on the last hours before it. Each asking click stands for a user."""
     _, known, steps = day_of_news(path, day, 3)
     in_ms = pl.col("timestamp") * 1000
-    for second, step, asked in steps:
+    rng = np.random.default_rng(0)
+    for second, step in steps:
         recent = known.filter(pl.col("timestamp") >= second - 3600 * hours)
-        earlier = known.join(step[asked], on="user_id", how="semi", maintain_order="left")
-        histories = [
-            pl.concat([earlier, step.head(row)])
-            .filter(user_id=step["user_id"][row])
-            .with_columns(user_id=pl.lit(str(row)))
-            for row in asked
-        ]
-        truths = {str(row): [step["item_id"][row]] for row in asked}
-        if asked:
-            yield Split(recent.with_columns(in_ms), pl.concat(histories).with_columns(in_ms), truths, True)
+        clicks = pl.concat([known, step]).with_row_index("row")
+        asked = clicks.tail(len(step)).filter(rng.random(len(step)) < share)
+        earlier = clicks.join(asked.select("user_id", asker="row"), on="user_id", maintain_order="left")
+        histories = earlier.filter(pl.col("row") < pl.col("asker"))
+        histories = histories.with_columns(in_ms, user_id=pl.col("asker").cast(pl.String))
+        truths = {str(row): [item] for row, item in asked.select("row", "item_id").rows()}
+        if truths:
+            yield Split(recent.with_columns(in_ms), histories, truths, True)
         known = pl.concat([known, step])
 
 
@@ -182,21 +182,23 @@ def item_knn(validation, test, _epochs):
 def item_knn_on_news(path):
     """A list is filled up with the most clicked of the same hours, as a new reader has no neighbours."""
 
-    def replayed(day, setting):
+    def replayed(day, setting, share=1):
         hours, newest = setting
         lists = {}
         truths = {}
-        for step, split in enumerate(splits_of_news(path, day, hours)):
+        for step, split in enumerate(splits_of_news(path, day, hours, share)):
             near = knn_lists(fitted_knn(split), split, max(1, int(newest)))
             counts = split.events["item_id"].value_counts().sort("count", "item_id", descending=True)
+            most_clicked = counts["item_id"].head(2 * K).to_list()
+            histories = dict(split.histories.group_by("user_id").agg("item_id").rows())
             for user, truth in split.truths.items():
-                seen = set(split.histories.filter(user_id=user)["item_id"])
-                found = dict.fromkeys([*near.get(user, []), *counts["item_id"].head(2 * K)])
+                seen = set(histories.get(user, ()))
+                found = dict.fromkeys([*near.get(user, []), *most_clicked])
                 lists[step, user] = [item for item in found if item not in seen][:K]
                 truths[step, user] = truth
         return replace(split, truths=truths), lists
 
-    best = climbed((1, 1), cache(lambda each: validated(*replayed("2017-10-09", each), each)))
+    best = climbed((1, 1), cache(lambda each: validated(*replayed("2017-10-09", each, 0.03), each)))
     return "the last {:g} hours, and the newest {:g} clicks".format(*best), *replayed("2017-10-16", best)
 
 

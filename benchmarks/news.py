@@ -1,8 +1,8 @@
 """A day of news clicks, replayed over HTTP in steps of ten minutes, with a model from the night before.
 
 DATA is a Parquet file of Globo.com's clicks, with `user_id`, `article_id` and `timestamp` in seconds.
-For 3% of each step's clicks, the reader's list is asked for before the step is posted. Their own earlier
-clicks in the step go along as `history`. An article is posted with its first click.
+For every click, the reader's list is asked for before its step is posted. Their own earlier clicks in the
+step go along as `history`. An article is posted with its first click.
 """
 
 import time
@@ -65,7 +65,7 @@ def post(http, clicks):
 
 def main(data: Path, day: str = "2017-10-16", days_before: int = 3):
     start, before, steps = day_of_news(data, day, days_before)
-    clicks = pl.concat([before, *(step for _, step, _ in steps)])
+    clicks = pl.concat([before, *(step for _, step in steps)])
     numbers = dict(clicks.select("item_id", "item").unique().iter_rows())
     counts = Counts(clicks["item"].max() + 1)
     counts.add(before, start)
@@ -75,16 +75,18 @@ def main(data: Path, day: str = "2017-10-16", days_before: int = 3):
         post(http, before)
         training = deployment.run("train")
         wait_until_serving(http)
-        for second, step, asked in steps:
-            for row in asked:
-                user = step["user_id"][row]
-                own = step.head(row).filter(user_id=user)
-                for name, items in counts.lists(user, own["item"], second - start).items():
+        for second, step in steps:
+            unposted = defaultdict(list)
+            for user, item_id, when in step.select("user_id", "item_id", "timestamp").iter_rows():
+                own = unposted[user]
+                own_items = [numbers[each["item_id"]] for each in own]
+                for name, items in counts.lists(user, own_items, second - start).items():
                     lists[name].append(items)
-                body = {"user_id": user, "history": own.select("item_id", "timestamp").to_dicts(), "k": K}
+                body = {"user_id": user, "history": own, "k": K}
                 reply = http.post("/v1/candidates", json=body).raise_for_status().json()
                 lists["matchtree"].append(np.array([numbers[each["item_id"]] for each in reply["items"]]))
-                targets.append(np.array([step["item"][row]]))
+                targets.append(np.array([numbers[item_id]]))
+                own.append({"item_id": item_id, "timestamp": when})
             post(http, step)
             counts.add(step, start)
             time.sleep(SETTLING_S)

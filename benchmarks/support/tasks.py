@@ -20,7 +20,6 @@ FIGURES = [*(f"Recall@{k}" for k in _CUTS), "NDCG@10", "MRR@20"]
 _EVENT_COLUMNS = ["user_id", "item_id", "timestamp"]
 DAY_S = 86_400
 _STEP_S = 600
-_ASKED_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -172,10 +171,7 @@ TaskName = StrEnum("TaskName", list(TASKS))
 
 
 def day_of_news(path, day, days_before):
-    """The day's first second, the clicks before it, and its steps of ten minutes.
-
-    A step has its first second, its clicks, and the rows among them for which a list is asked.
-    """
+    """The day's first second, the clicks before it, and the first second and clicks of each ten minutes."""
     start = int(datetime.fromisoformat(day).replace(tzinfo=UTC).timestamp())
     when = pl.col("timestamp")
     clicks = pl.read_parquet(path).filter(when >= start - days_before * DAY_S, when < start + DAY_S)
@@ -186,11 +182,8 @@ def day_of_news(path, day, days_before):
         item_id=pl.col("article_id").cast(pl.String),
         is_first=pl.col("article_id").is_first_distinct(),
     )
-    rng = np.random.default_rng(0)
-    steps = []
-    for second in range(start, start + DAY_S, _STEP_S):
-        step = clicks.filter(when.is_between(second, second + _STEP_S, closed="left"))
-        steps.append((second, step, np.flatnonzero(rng.random(len(step)) < _ASKED_SHARE).tolist()))
+    seconds = range(start, start + DAY_S, _STEP_S)
+    steps = [(each, clicks.filter(when >= each, when < each + _STEP_S)) for each in seconds]
     return start, clicks.filter(when < start), steps
 
 
