@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-BATCH_ROWS = 20_000
+BATCH_ROWS = 50_000
 
 
 @dataclass(frozen=True)
