@@ -226,12 +226,13 @@ class Catalogue:
 
     def with_recent(self, kind: BasketKind, entries: Sequence[bytes], anew: bool) -> Self:
         """Adds entries, each a JSON object of `basket_lines`' columns. `anew` drops the earlier lines."""
-        tables = [orjson.loads(entry) for entry in entries]  # `map` would keep the GIL through them all.
-        now = self.with_ids(item_id for table in tables for item_id in table["item_id"])
-        earlier = NO_LINES if anew else self.recent.get(kind, NO_LINES)
-        lines = Lines.joined([earlier, *(Lines.of(table, now.indices(table["item_id"])) for table in tables)])
+        parts = [NO_LINES if anew else self.recent.get(kind, NO_LINES)]
+        for entry in entries:  # Collecting and freeing the objects of them all would hold up requests.
+            table = orjson.loads(entry)
+            parts.append(Lines.of(table, self.items.add_all(table["item_id"])))
+        lines = Lines.joined(parts)
         newest = lines.take(np.arange(len(lines.items))[-RECENT_LINES_KEPT:])
-        return now._changed(recent={**self.recent, kind: newest})
+        return self.with_ids(())._changed(recent={**self.recent, kind: newest})
 
     def merged(self) -> Self:
         """Makes a base that holds the changes, at the cost of a copy of each column that has any."""
