@@ -75,8 +75,14 @@ class Follower:
         changes = await self._activity.poll()
         if changes and self._activity.was_scanned:  # As after a restore, which counts no erased user.
             changes += await in_thread(_gone, self.catalogue, changes)
+
+        def edit(catalogue: Catalogue) -> Catalogue:
+            catalogue = catalogue.with_activity(changes)
+            free_singly(changes)
+            return catalogue
+
         if changes:
-            await self.change(partial(Catalogue.with_activity, changes=changes))
+            await self.change(edit)
 
     async def follow_recent(self) -> None:
         for kind, feed in self._recent.items():
