@@ -142,9 +142,13 @@ class Mapper:
         for field in missing:
             if empty := [name for name in table.names if plain(name) in self._names[field]]:
                 problem = f"No row has anything in the column {empty[0]!r}."
+        # A known file of orders fits a layout of items too.
+        lists_products = not table.layout.name and any(
+            each.fits(table.names) for each in shipped_layouts("items")
+        )
         if may_be_guests:
             otherwise = " or, if every order is a guest's, give --map user_id="
-        elif self._kind != "items" and any(each.fits(table.names) for each in shipped_layouts("items")):
+        elif self._kind == "events" and lists_products:
             otherwise = " or, as the file seems to list products, use `import items`"
         elif len(missing) == len(self._required) and not chosen:
             otherwise = f" or, if the file has no header, {self._naming_columns(table)}"

@@ -171,8 +171,9 @@ def _verdict(part: str, findings: list[Finding], force: bool) -> Verdict:
     figures = " ".join(each.sentence for each in findings)
     better = " and ".join(dict.fromkeys(each.rival for each in findings if each.clearly_worse))
     if not better:
-        is_lower = any(each.is_lower for each in findings)
-        return Verdict(part, True, f"{figures} No loss is beyond doubt." if is_lower else figures)
+        if any(each.is_lower for each in findings):
+            figures += " Where it is lower, it is not clearly worse."
+        return Verdict(part, True, figures)
     return Verdict(part, force, f"Clearly worse than {better}{', but forced' if force else ''}. {figures}")
 
 

@@ -33,7 +33,7 @@ _QUERY_STEPS = 4095
 _SIEVE = 8192
 """An item's remainder by this power of two shows, for most, that they are not excluded."""
 _SIBLINGS = 32
-"""Few nodes have more children."""
+"""Few nodes have more children. So many slots are written past the last, so it must not exceed `PADDING`."""
 _NODES_A_LINE = CACHE_LINE // NODE.itemsize
 _LINES_OF_SIBLINGS = 4
 """Of a node's children's `NODE`s, so many cache lines are asked for."""

@@ -210,6 +210,12 @@ def test_a_file_of_products_is_refused_as_events_with_its_own_header():
         rows_of("events", path)
 
 
+def test_a_file_of_orders_is_not_called_one_of_products():
+    with pytest.raises(InvalidInputError, match="No column was recognised") as refusal:
+        rows_of("users", Path(saved("Name,Lineitem sku\n#1,mug\n")))
+    assert "products" not in str(refusal.value)
+
+
 def test_a_stock_that_nobody_counts_and_a_status_in_numbers_hide_nothing():
     content = "sku,stock,status,expires\na,0,0,2001-01-01\nb,0,1,"
     output = matchtree(None, "import", "items", saved(content), "--dry-run")
